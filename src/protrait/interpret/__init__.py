@@ -1,0 +1,1 @@
+"""Mutagenesis, motif insertion and variant scoring on a torch module."""

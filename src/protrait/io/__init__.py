@@ -1,0 +1,1 @@
+"""Files: count matrices, genomes, motifs and variants."""

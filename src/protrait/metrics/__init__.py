@@ -1,0 +1,1 @@
+"""Scores and clustering on plain arrays."""

@@ -1,0 +1,1 @@
+"""PROTRAIT, DGAN and their shared base."""

@@ -1,0 +1,1 @@
+"""DNA and motifs as plain arrays."""

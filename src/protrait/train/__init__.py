@@ -1,0 +1,1 @@
+"""Fitting: Lightning modules, loaders and callbacks."""
