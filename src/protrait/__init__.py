@@ -1,5 +1,7 @@
 """Sequence-aware scATAC-seq modelling and scRNA-seq denoising for scverse."""
 
+import logging
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -27,3 +29,15 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _UnlessConfigured(logging.Handler):
+    """Shows our log lines in notebooks and scripts that have not set up logging themselves."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not logging.root.handlers:
+            sys.stderr.write(f"{self.format(record)}\n")
+
+
+logging.getLogger(__name__).addHandler(_UnlessConfigured())
+logging.getLogger(__name__).setLevel(logging.INFO)

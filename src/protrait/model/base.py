@@ -1,0 +1,274 @@
+"""What PROTRAIT and DGAN share: setup, the training run, denoised output, saving and loading."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import scvi
+import torch
+from anndata import AnnData
+from mudata import MuData
+from scvi.model.base import BaseModelClass
+
+from protrait._access import Data, obs_groups, positions
+from protrait.io.counts import Chunk, CountMatrix
+from protrait.io.dense_store import write_dense_store
+from protrait.model.fields import SchemaManager
+from protrait.model.results import block_rows, group_means, stack
+from protrait.model.schema import Schema
+from protrait.model.storage import read_model, write_model
+from protrait.train.plan import TrainingPlan
+from protrait.train.run import is_writer, run_plan
+
+
+class CountModel(BaseModelClass):
+    """A model of a cells x features count matrix.
+
+    A subclass names its `presets`, which are frozen dataclasses of built-in values, and builds its
+    module from `config` and `schema` alone. All that training finds lives in that module's state dict.
+    """
+
+    presets: ClassVar[dict[str, Any]]
+    module: Any
+
+    def __init__(self, adata: Data, *, preset: str, seed: int | None, options: dict[str, Any]) -> None:
+        super().__init__(adata)
+        if preset not in self.presets:
+            raise ValueError(f"`preset` must be one of {list(self.presets)}, got {preset!r}.")
+        known = [field.name for field in fields(self.presets[preset])]
+        if unknown := sorted(set(options) - set(known)):
+            raise TypeError(f"{type(self).__name__} has no option {unknown[0]!r}. Its options are {known}.")
+        seed = (scvi.settings.seed or 0) if seed is None else seed
+        self._start(self.adata_manager.schema, preset, replace(self.presets[preset], **options), int(seed))
+
+    @abstractmethod
+    def _build_module(self) -> torch.nn.Module:
+        """Return an untrained module for `self.config` and `self.schema`."""
+
+    def _start(self, schema: Schema, preset: str, config: Any, seed: int) -> None:
+        self.schema, self.preset, self.config, self.seed = schema, preset, config, seed
+        self._epochs: list[dict[str, float]] = []
+        with self._seeded():
+            self.module = self._build_module().eval()
+        self._model_summary_string = (
+            f"{type(self).__name__} ({preset} preset) for {len(schema.var_names):,} features "
+            f"and {schema.n_batches} batch(es)"
+        )
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Draw from the model's seed, and leave torch's global generator as it was."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
+            yield
+
+    @classmethod
+    def setup_anndata(
+        cls,
+        adata: AnnData,
+        *,
+        layer: str | None = None,
+        batch_key: str | None = None,
+        allow_fractional: bool = False,
+    ) -> None:
+        """Check every count, and register where the counts and batches are.
+
+        Parameters
+        ----------
+        adata
+            Cells x features, in memory or backed.
+        layer
+            The layer of raw counts, or `None` for `X`.
+        batch_key
+            The column of `obs` that names each cell's batch.
+        allow_fractional
+            Admit estimated, fractional counts. Normalised values are never right.
+        """
+        cls._setup(adata, layer=layer, batch_key=batch_key, allow_fractional=allow_fractional)
+
+    @classmethod
+    def setup_mudata(
+        cls,
+        mdata: MuData,
+        *,
+        mod: str,
+        layer: str | None = None,
+        batch_key: str | None = None,
+        allow_fractional: bool = False,
+    ) -> None:
+        """Do as :meth:`setup_anndata` for the modality `mod`, paired or not.
+
+        `batch_key` may be a column of the modality or of the MuData.
+        """
+        cls._setup(mdata, mod=mod, layer=layer, batch_key=batch_key, allow_fractional=allow_fractional)
+
+    @classmethod
+    def _setup(cls, data: Data, **options: Any) -> None:
+        if isinstance(data, MuData) != ("mod" in options):
+            raise TypeError(
+                "Use `setup_anndata` for an AnnData, and `setup_mudata(mdata, mod=...)` for a MuData."
+            )
+        schema = Schema.of(data, **options)
+        cls._check(data, schema)
+        cls._register(data, schema)
+
+    @classmethod
+    def _check(cls, data: Data, schema: Schema) -> None:
+        """Raise if the model cannot be trained on `data`."""
+        schema.check(data)
+
+    @classmethod
+    def _register(cls, data: Data, schema: Schema) -> None:
+        if data.is_view:
+            data._init_as_actual(data.copy())
+        cls.register_manager(SchemaManager.of(data, schema, cls._setup_arguments(schema)))
+
+    @classmethod
+    def _setup_arguments(cls, schema: Schema) -> dict[str, Any]:
+        options = {key: value for key, value in vars(schema).items() if isinstance(value, str | bool)}
+        method = "setup_anndata" if schema.mod is None else "setup_mudata"
+        return {"model_name": cls.__name__, "setup_method_name": method, "setup_args": options}
+
+    @property
+    def history(self) -> dict[str, pd.DataFrame]:
+        """Each metric by epoch, as one-column DataFrames."""
+        table = pd.DataFrame(self._epochs).rename_axis("epoch")
+        return {metric: table[[metric]] for metric in table}
+
+    def _run(self, plan: TrainingPlan, *, max_epochs: int, **trainer_kwargs: Any) -> None:
+        """Train the plan's module, which ends up with its best weights, on the device that trained it."""
+        n_cells = self.schema.anndata(self.adata).n_obs
+        job = json.dumps([asdict(self.schema), asdict(self.config), self.seed, n_cells], default=str)
+        # A second run must not repeat the first one's batches.
+        plan.seed += len(self._epochs)
+        trainer = run_plan(
+            plan,
+            max_epochs=max_epochs,
+            job=hashlib.sha256(job.encode()).hexdigest(),
+            resume=not self.is_trained_,
+            **trainer_kwargs,
+        )
+        self._epochs += plan.history
+        self.history_ = self.history
+        self.module.to(trainer.strategy.root_device).eval()
+
+    def _data(self, adata: Data | None) -> Data:
+        if adata is None and self.adata is None:
+            raise ValueError("This model was loaded without data. Pass `adata`, here or to `load`.")
+        return self.adata if adata is None else adata
+
+    def _counts(self, adata: Data | None) -> CountMatrix:
+        """Return the counts of `adata`, or of the model's own data, aligned to the model's features."""
+        return self.schema.counts(self._data(adata))
+
+    def _require_trained(self) -> None:
+        self._check_if_trained(warn=False, message="The model is not trained yet. Call `train()` first.")
+
+    def _gather_denoised(
+        self,
+        denoise: Callable[[Chunk, np.ndarray], np.ndarray],
+        adata: Data | None,
+        *,
+        var_names: Any,
+        groupby: str | None,
+        out: str | Path | None,
+        overwrite: bool,
+    ) -> np.ndarray | pd.DataFrame | Path:
+        """Apply `denoise(chunk, columns)` to all cells; `columns` index the model's features."""
+        self._require_trained()
+        if groupby is not None and out is not None:
+            raise ValueError("Pass `groupby` or `out`, not both: group means fit in memory.")
+        data = self._data(adata)
+        counts, cells = self._counts(data), self.schema.anndata(data)
+        wanted = cells.var_names if var_names is None else var_names
+        columns = positions(self.schema.features, wanted, what="features", where="the model")
+        names, n_rows = self.schema.features[columns], block_rows(len(self.schema.var_names))
+        blocks = ((chunk.rows, denoise(chunk, columns)) for chunk in counts.chunks(n_rows))
+        with torch.no_grad():
+            if groupby is not None:
+                return group_means(blocks, obs_groups(data, groupby, self.schema.mod), names)
+            if out is None:
+                ways_out = "Ask for less with `var_names=` or `groupby=`, or stream it to disk with `out=`."
+                return stack(blocks, (cells.n_obs, len(columns)), ways_out=ways_out)
+            out = Path(out).expanduser()
+            if is_writer():
+                write_dense_store(
+                    out,
+                    blocks,
+                    obs_names=cells.obs_names,
+                    var_names=names,
+                    block_rows=n_rows,
+                    overwrite=overwrite,
+                )
+            return out
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:  # type: ignore[override]
+        """Save the model, without its data, in the folder `path`.
+
+        The write is atomic, and the file holds only tensors and built-in types.
+        """
+        if not is_writer():
+            return
+        # JSON turns any NumPy scalar among the options into a built-in.
+        settings = {"schema": asdict(self.schema), "config": asdict(self.config), "epochs": self._epochs}
+        contents = {
+            "model": type(self).__name__,
+            "preset": self.preset,
+            "seed": self.seed,
+            "is_trained": self.is_trained_,
+            "settings": json.dumps(settings, default=lambda value: value.tolist()),
+            "state": {name: value.cpu() for name, value in self.module.state_dict().items()},
+        }
+        write_model(Path(path).expanduser(), contents, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: str | Path, adata: Data | None = None) -> Self:  # type: ignore[override]
+        """Load a saved model onto the CPU.
+
+        Parameters
+        ----------
+        path
+            The folder that :meth:`save` wrote.
+        adata
+            The data that getters use by default: the training cells or new ones, in any order, with
+            all of the model's features.
+        """
+        contents = read_model(Path(path).expanduser(), cls.__name__)
+        settings = json.loads(contents["settings"])
+        schema = Schema(**settings["schema"])
+        model = cls.__new__(cls)
+        if adata is None:
+            BaseModelClass.__init__(model, registry=cls.load_registry(path))
+        else:
+            schema.counts(adata)
+            cls._register(adata, schema if isinstance(adata, MuData) else replace(schema, mod=None))
+            BaseModelClass.__init__(model, adata)
+        options = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in settings["config"].items()
+        }
+        model._start(
+            schema, contents["preset"], replace(cls.presets[contents["preset"]], **options), contents["seed"]
+        )
+        model.module.load_state_dict(contents["state"])
+        model._epochs, model.is_trained_ = settings["epochs"], contents["is_trained"]
+        model.history_ = model.history
+        return model
+
+    @classmethod
+    def load_registry(cls, dir_path: str | Path, prefix: None = None) -> dict[str, Any]:  # type: ignore[override]
+        """Return how a saved model's data was set up."""
+        settings = json.loads(read_model(Path(dir_path).expanduser(), cls.__name__)["settings"])
+        return {**cls._setup_arguments(Schema(**settings["schema"])), "field_registries": {}}
+
+    @classmethod
+    def view_setup_args(cls, dir_path: str | Path, prefix: None = None) -> None:  # type: ignore[override]
+        """Print how a saved model's data was set up."""
+        SchemaManager.view_setup_method_args(cls.load_registry(dir_path))
