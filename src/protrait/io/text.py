@@ -1,0 +1,98 @@
+"""Open text files, and find the separator and the first rows of a table."""
+
+import csv
+import gzip
+import io
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from os import PathLike
+from pathlib import Path
+from typing import IO, NamedTuple, cast
+
+GZIP_MAGIC = b"\x1f\x8b"
+SEPARATORS = ("\t", ";", "|", ",", " ")
+
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 2_000_000
+
+
+def open_binary(path: str | PathLike[str]) -> IO[bytes]:
+    """Open a file, unpacking it on the fly if it is gzip."""
+    with Path(path).open("rb") as file:
+        packed = file.read(2) == GZIP_MAGIC
+    return cast(IO[bytes], gzip.open(path)) if packed else Path(path).open("rb")
+
+
+def open_text(path: str | PathLike[str]) -> IO[str]:
+    """Open a UTF-8 file, plain or gzip, with or without a BOM and with any line ending."""
+    return io.TextIOWrapper(open_binary(path), encoding="utf-8-sig")
+
+
+def numbered_lines(path: str | PathLike[str]) -> Iterator[tuple[int, str]]:
+    """Yield each line that holds more than separators, with its 1-based number and without its ending."""
+    filler = "".join(SEPARATORS) + '"\n'
+    try:
+        with open_text(path) as file:
+            for number, line in enumerate(file, 1):
+                if line.lstrip(filler):
+                    yield number, line.rstrip("\n")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}); download it again.") from error
+
+
+def split_fields(line: str, separator: str) -> list[str]:
+    """Split a line, honouring quotes, and drop the spaces around fields and the empty fields at its end."""
+    if '"' in line:
+        fields = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+    else:
+        fields = line.split(None if separator == " " else separator)
+    fields = [field.strip() for field in fields]
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
+def find_separator(lines: list[str]) -> str:
+    """Return the separator that splits the most lines into the same number of fields, two or more."""
+
+    def agreement(separator: str) -> float:
+        widths = Counter(len(split_fields(line, separator)) for line in lines if separator in line)
+        # R leaves the header one field short.
+        agreeing = max((n + 0.9 * widths[width - 1] for width, n in widths.items() if width > 1), default=0)
+        # Names and titles hold spaces, and decimal commas give commas the look of a separator.
+        return agreeing * {" ": 0.3, ",": 0.8, "|": 0.7}.get(separator, 1)
+
+    return max(SEPARATORS, key=agreement)
+
+
+class Table(NamedTuple):
+    """A table's separator and its numbered lines, less blank rows, from the top."""
+
+    separator: str
+    lines: Iterator[tuple[int, str]]
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each remaining line's number and fields."""
+        return ((number, split_fields(line, self.separator)) for number, line in self.lines)
+
+
+def open_table(path: str | PathLike[str], *, comments: tuple[str, ...] = ()) -> Table:
+    """Open a table whose separator is unknown, leaving out the lines that start with one of `comments`.
+
+    Titles and headers stay in: only the caller knows what a row of its data looks like.
+    """
+    lines = (entry for entry in numbered_lines(path) if not entry[1].startswith(comments))
+    head = list(_sample(lines))
+    return Table(find_separator([line for _, line in head]), chain(head, lines))
+
+
+def _sample(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    characters = 0
+    for count, entry in enumerate(islice(lines, _SAMPLE_LINES), 1):
+        yield entry
+        characters += len(entry[1])
+        if characters > _SAMPLE_CHARACTERS and count > 2:
+            return

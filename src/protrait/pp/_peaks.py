@@ -1,0 +1,66 @@
+"""Where an AnnData's peaks lie."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from protrait.seq.regions import match_region, parse_regions
+
+_COLUMN_NAMES = {
+    "chrom": ("chrom", "chr", "chromosome", "seqnames", "seqname", "contig"),
+    "start": ("start", "chromstart", "chrom_start"),
+    "end": ("end", "chromend", "chrom_end", "stop"),
+}
+
+
+def peak_coordinates(adata: AnnData) -> pd.DataFrame:
+    """Return `chrom`, `start` and `end` for each peak, from `var`'s columns or else its names."""
+    if adata.n_vars == 0:
+        raise ValueError("The data hold no peaks.")
+    columns = _coordinate_columns(adata.var)
+    # Names go first: columns may be left over from an earlier call, before the peaks were lifted over.
+    if all(match_region(str(name)) for name in adata.var_names) or columns is None:
+        contigs, starts, ends = _from_names(adata)
+    else:
+        contigs, starts, ends = _from_columns(adata.var[columns])
+    chrom = pd.Categorical(contigs, categories=pd.Index(pd.unique(contigs), dtype=object))
+    return pd.DataFrame({"chrom": chrom, "start": starts, "end": ends}, index=adata.var_names)
+
+
+def _coordinate_columns(var: pd.DataFrame) -> list[str] | None:
+    present = {str(column).strip().lower(): column for column in var.columns[::-1]}
+    found = [[present[name] for name in names if name in present] for names in _COLUMN_NAMES.values()]
+    return [matches[0] for matches in found] if all(found) else None
+
+
+def _from_names(adata: AnnData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    try:
+        return parse_regions(adata.var_names)
+    except ValueError as error:
+        if adata.n_obs and all(match_region(str(name)) for name in adata.obs_names[:100]):
+            raise ValueError(
+                f"The rows are peaks, such as {adata.obs_names[0]!r}, but cells must be the rows. "
+                "Transpose the data: `adata = adata.T`."
+            ) from None
+        raise ValueError(
+            f"{error} Keep only peaks in the data, and name them so "
+            "or give `var` the columns chrom, start and end."
+        ) from None
+
+
+def _from_columns(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    contigs = table.iloc[:, 0]
+    starts, ends = (
+        pd.to_numeric(table.iloc[:, column].astype(str).str.replace(",", ""), errors="coerce").to_numpy(float)
+        for column in (1, 2)
+    )
+    valid = contigs.notna().to_numpy() & (starts >= 0) & (starts < ends) & (ends < 1e15)
+    valid &= (starts == np.floor(starts)) & (ends == np.floor(ends))
+    if not valid.all():
+        row = int(np.argmin(valid))
+        raise ValueError(
+            f"Peak {table.index[row]!r} has {table.iloc[row].to_dict()} in `var`. "
+            "Every peak needs a contig and whole numbers with 0 <= start < end."
+        )
+    names = np.array([str(contig).strip() for contig in contigs], dtype=object)
+    return names, starts.astype(np.int64), ends.astype(np.int64)
