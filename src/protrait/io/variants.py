@@ -1,0 +1,133 @@
+"""Variants from a VCF, a table or their names, as one row for each alternative allele."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from protrait._extras import import_extra
+from protrait.io.text import open_binary, open_table
+
+Variants = str | PathLike[str] | pd.DataFrame | Iterable[str]
+MOST_ALLELES = 5_000_000
+
+_Rows = Iterable[tuple[str, list[str]]]
+_HEADINGS = {
+    "chrom": ("chrom", "chr", "chromosome", "contig", "seqnames", "chrname"),
+    "pos": ("pos", "position", "bp", "basepairlocation", "chrpos"),
+    "ref": ("ref", "reference", "refallele", "referenceallele"),
+    "alt": ("alt", "alternate", "alternative", "altallele", "alternateallele", "alternativeallele"),
+    "id": ("id", "rsid", "snp", "snpid", "variant", "variantid", "name"),
+}
+_MISSING = frozenset({"", ".", "NA", "NAN", "<NA>", "NONE", "N/A", "#N/A", "NULL"})
+_MOST_TITLE_ROWS = 30
+# Thousands may be grouped, but "1.234" could be a fraction and "1.2E+07" has lost digits.
+_POSITION = re.compile(r"(\d{1,12}|\d{1,3}(?:[,'\s]\d{3}){1,3}|\d{1,3}(?:\.\d{3}){2,3})(?:[.,]00?)?")
+_NAME = re.compile(r"(\S+?)[:_-]([\d,]+)[:_ -](?:([A-Z]+)[:_>/-])?([A-Z]+(?:,[A-Z]+)*)", re.IGNORECASE)
+
+
+def read_variants(variants: Variants) -> pd.DataFrame:
+    """Return `variant` (its ID or a name), `chrom`, `pos` (1-based), `ref` and `alt`, in input order.
+
+    `ref` is empty where the input gives none.
+    """
+    if isinstance(variants, pd.DataFrame):
+        rows = _frame_rows(variants)
+    elif isinstance(variants, str) and _NAME.fullmatch(variants) and not Path(variants).exists():
+        rows = _named_rows([variants])
+    elif isinstance(variants, str | PathLike):
+        rows = _file_rows(Path(variants).expanduser())
+    else:
+        rows = _named_rows(variants)
+    alleles = list(islice(_alleles(rows), MOST_ALLELES + 1))
+    if not alleles:
+        raise ValueError("There are no variants below the header.")
+    if len(alleles) > MOST_ALLELES:
+        raise ValueError(f"There are over {MOST_ALLELES:,} alleles. Keep those in peaks, or split them up.")
+    return pd.DataFrame(alleles, columns=["variant", "chrom", "pos", "ref", "alt"])
+
+
+def _frame_rows(frame: pd.DataFrame) -> _Rows:
+    yield "the table's columns", [str(column) for column in frame.columns]
+    for label, *values in frame.itertuples(name=None):
+        yield f"row {label!r}", ["" if value is None else str(value).strip() for value in values]
+
+
+def _named_rows(names: Iterable[str]) -> _Rows:
+    yield "the names", ["chrom", "pos", "ref", "alt"]
+    for name in names:
+        match = _NAME.fullmatch(str(name).strip())
+        if match is None:
+            raise ValueError(f"{name!r} is not a variant such as 'chr1:1000:A:G'.")
+        yield repr(name), [part or "" for part in match.groups()]
+
+
+def _file_rows(path: Path) -> _Rows:
+    if not path.is_file():
+        raise FileNotFoundError(f"No file at {path}; pass a VCF, a table, or names such as 'chr1:1000:A:G'.")
+    with open_binary(path) as file:
+        is_bcf = file.read(4) == b"BCF\x02"
+    if is_bcf:
+        return _bcf_rows(path)
+    rows = open_table(path, comments=("##", '"##')).rows()
+    return ((f"{path}, line {number}", fields) for number, fields in rows)
+
+
+def _bcf_rows(path: Path) -> _Rows:
+    yield str(path), ["chrom", "pos", "id", "ref", "alt"]
+    records = import_extra("cyvcf2", extra="vcf").VCF(str(path), samples=[])
+    try:
+        for site in records:
+            yield str(path), [site.CHROM, str(site.POS), site.ID or "", site.REF, ",".join(site.ALT) or "."]
+    finally:
+        records.close()
+
+
+def _alleles(rows: _Rows) -> Iterator[tuple[str, str, int, str, str]]:
+    header, columns, rows = _below_header(iter(rows))
+    for where, fields in rows:
+        if fields == header or not any(fields) or fields[0].startswith("#"):
+            continue
+        if len(fields) > len(header):
+            raise ValueError(
+                f"At {where} there are {len(fields)} fields under {len(header)} headings. "
+                "Give every column a heading, and put quotes around a list of alleles."
+            )
+        row = {key: fields[column] if column < len(fields) else "" for key, column in columns.items()}
+        chrom, ref, name = (_unless_missing(row.get(key, "")) for key in ("chrom", "ref", "id"))
+        if not chrom or not row["alt"]:
+            raise ValueError(f"At {where} the chromosome or the ALT allele is missing: {fields[:6]}.")
+        # A column of chromosome numbers turns to floats in pandas once one value is missing.
+        chrom, pos = re.sub(r"^(\d+)\.0$", r"\1", chrom), _position(row["pos"], where)
+        for alt in re.split(r"\s*[,/;|]\s*", _unless_missing(row["alt"]).upper() or "."):
+            label = ":".join(filter(None, [chrom, str(pos), ref.upper(), alt]))
+            yield name or label, chrom, pos, ref.upper(), alt
+
+
+def _below_header(rows: Iterator[tuple[str, list[str]]]) -> tuple[list[str], dict[str, int], _Rows]:
+    top = list(islice(rows, _MOST_TITLE_ROWS))
+    for index, (_, header) in enumerate(top):
+        headings = [re.sub(r"[^a-z0-9]", "", heading.lower()) for heading in header]
+        found = {key: [headings.index(n) for n in names if n in headings] for key, names in _HEADINGS.items()}
+        if found["chrom"] and found["pos"] and found["alt"]:
+            columns = {key: matches[0] for key, matches in found.items() if matches}
+            return header, columns, chain(top[index + 1 :], rows)
+    seen = f"at {top[0][0]} there is {top[0][1][:8]}" if top else "the file is empty"
+    raise ValueError(
+        f"Variants need the headings chrom, pos (counted from 1) and alt, and may have ref and id; {seen}."
+    )
+
+
+def _unless_missing(value: str) -> str:
+    return "" if value.upper() in _MISSING else value
+
+
+def _position(text: str, where: str) -> int:
+    match = _POSITION.fullmatch(text)
+    position = int(re.sub(r"\D", "", match[1])) if match else 0
+    if position < 1:
+        raise ValueError(f"At {where} the position is {text!r}; write it as a whole number, counted from 1.")
+    return position
