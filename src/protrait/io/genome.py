@@ -107,9 +107,12 @@ class _TwoBit:
     def __init__(self, path: Path) -> None:
         try:
             self._file = py2bit.open(str(path))
+            self.lengths: dict[str, int] = self._file.chroms()
+            # Only reading the last base shows that the file is whole.
+            for contig, length in list(self.lengths.items())[-1:]:
+                self.read(contig, length - 1, length)
         except RuntimeError as error:
             raise ValueError(f"The 2bit file {path} is damaged or cut short; download it again.") from error
-        self.lengths: dict[str, int] = self._file.chroms()
 
     def read(self, contig: str, start: int, end: int) -> str:
         return self._file.sequence(contig, start, end)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from protrait.io.genome import Genome
 from protrait.seq.regions import match_region, parse_regions
 
 _COLUMN_NAMES = {
@@ -13,13 +14,13 @@ _COLUMN_NAMES = {
 }
 
 
-def peak_coordinates(adata: AnnData) -> pd.DataFrame:
-    """Return `chrom`, `start` and `end` for each peak, from `var`'s columns or else its names."""
+def peak_coordinates(adata: AnnData, genome: Genome) -> pd.DataFrame:
+    """Return `chrom`, `start` and `end` for each peak, from its name or else from `var`'s columns."""
     if adata.n_vars == 0:
         raise ValueError("The data hold no peaks.")
     columns = _coordinate_columns(adata.var)
     # Names go first: columns may be left over from an earlier call, before the peaks were lifted over.
-    if all(match_region(str(name)) for name in adata.var_names) or columns is None:
+    if columns is None or _names_are_regions(adata.var_names, genome):
         contigs, starts, ends = _from_names(adata)
     else:
         contigs, starts, ends = _from_columns(adata.var[columns])
@@ -31,6 +32,11 @@ def _coordinate_columns(var: pd.DataFrame) -> list[str] | None:
     present = {str(column).strip().lower(): column for column in var.columns[::-1]}
     found = [[present[name] for name in names if name in present] for names in _COLUMN_NAMES.values()]
     return [matches[0] for matches in found] if all(found) else None
+
+
+def _names_are_regions(names: pd.Index, genome: Genome) -> bool:
+    regions = [match_region(str(name)) for name in names]
+    return all(regions) and any(genome.resolve(region.contig) for region in regions if region)
 
 
 def _from_names(adata: AnnData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from protrait._access import Data, modality
+from protrait.io.counts import require_memory
 from protrait.io.genome import Genome
 from protrait.pp._build import build_doubt
 from protrait.pp._peaks import peak_coordinates
@@ -61,8 +62,11 @@ def add_sequences(
     adata = modality(adata, mod)
     if not isinstance(length, int | np.integer) or length < 1:
         raise ValueError(f"`length` must be a positive whole number of bases, got {length!r}.")
-    peaks = peak_coordinates(adata)
+    require_memory(
+        adata.n_vars * int(length), f"Storing {length:,} bases per peak", "Pass a shorter `length`."
+    )
     with Genome(genome) as source:
+        peaks = peak_coordinates(adata, source)
         peaks["contig_length"] = source.contig_lengths(peaks["chrom"])
         starts = window_starts(peaks["start"].to_numpy(), peaks["end"].to_numpy(), length)
         windows = source.fetch(peaks["chrom"], starts, length)
@@ -77,7 +81,7 @@ def add_sequences(
 
     adata.varm["sequence"] = windows
     for column in ("chrom", "start", "end", "has_sequence"):
-        adata.var[column] = peaks[column].array if column == "chrom" else peaks[column].to_numpy()
+        adata.var[column] = peaks[column].values
     adata.uns["sequence"] = {"params": {"genome": str(source.path), "length": int(length)}}
     logger.info(
         "Added varm['sequence']; %d of %d peaks have sequence.", peaks["has_sequence"].sum(), len(peaks)

@@ -1,1 +1,5 @@
 """Analysis tools."""
+
+from protrait.tl._cluster import cluster, score_embedding
+
+__all__ = ["cluster", "score_embedding"]
