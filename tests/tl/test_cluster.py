@@ -25,10 +25,12 @@ def test_clusters_are_the_planted_groups_and_survive_saving(blobs, tmp_path):
 def test_scanpy_takes_the_graph(blobs):
     import scanpy as sc
 
-    pt.tl.cluster(blobs, use_rep="X", resolution=0.5)
+    pt.tl.cluster(blobs, use_rep="X", resolution=2)
     assert sc.Neighbors(blobs).n_neighbors == 15
     sc.tl.paga(blobs, groups="louvain")
-    assert blobs.uns["paga"]["connectivities"].nnz == 0
+    types = blobs.obs.groupby("louvain", observed=True)["type"].first().to_numpy()
+    one, other = blobs.uns["paga"]["connectivities"].nonzero()
+    assert len(one) and (types[one] == types[other]).all()
 
 
 def test_mudata_with_labels_only_in_the_global_obs(blobs):
