@@ -1,0 +1,368 @@
+"""DGAN, a variational autoencoder that denoises scRNA-seq counts."""
+
+import copy
+import logging
+import warnings
+import zlib
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from anndata import AnnData
+from mudata import MuData
+
+from protrait._access import Data, positions
+from protrait.io.counts import Chunk
+from protrait.model.base import CountModel
+from protrait.model.results import block_rows, stack
+from protrait.nn.dgan import PAPER, DGANConfig, DGANModule
+from protrait.train.cell_sample import sample_cells
+from protrait.train.dgan_job import DGANJob
+
+logger = logging.getLogger(__name__)
+
+MAX_BATCHES = 2000
+
+
+class DGAN(CountModel):
+    """Denoise and embed scRNA-seq counts with a variational autoencoder (Pandey and Onkara).
+
+    Parameters
+    ----------
+    adata
+        Data that :meth:`setup_anndata` or :meth:`setup_mudata` has registered.
+    preset
+        `"default"` models counts and leaves genes without structure flat. `"paper"` is the published method.
+    seed
+        Defaults to `scvi.settings.seed`, then 0.
+    **options
+        Each overrides the preset; the paper preset's value stands second.
+
+        - `likelihood`: `"nb"` on counts; `"bernoulli"` on min-max scaled logs.
+        - `n_genes`: how many variable genes the encoder reads. 2,000; 1,000.
+        - `n_latent`: `None` for as many dimensions as stand above noise, from 3 to 32; 500.
+        - `n_hidden`, `activation`: the hidden layers. 64 and `"silu"`; 1,000 and `"tanh"`.
+        - `n_pcs`: principal components that the encoder starts from. 32; 0.
+        - `n_factors`: width of a linear layer before the genes. 32; 0.
+        - `n_components`: Gaussians in the learned prior. 30; 0 for the standard normal.
+        - `kl_weight`: the coefficient of the KL term. 1.
+        - `input_dropout`: share of genes hidden from the encoder in each step. 0.3; 0.
+        - `learning_rate`, `anneal`: 0.01 with a cosine decay; a constant 0.001.
+        - `batch_size`: 128; 100.
+        - `epochs`: `None` to follow the number of cells and stop early; 50.
+        - `max_cells`: above this many cells, training uses a sample that keeps rare ones. 20,000.
+        - `holdout`: `"molecules"`, `"entries"`, or `"auto"` for molecules if the counts look like UMIs.
+
+    Examples
+    --------
+    >>> pt.DGAN.setup_anndata(adata, batch_key="donor")
+    >>> model = pt.DGAN(adata)
+    >>> model.train()
+    >>> adata.layers["denoised"] = model.get_denoised()
+    """
+
+    presets: ClassVar[dict[str, Any]] = {"default": DGANConfig(), "paper": PAPER}
+    module: DGANModule
+
+    def __init__(
+        self,
+        adata: Data,
+        *,
+        preset: Literal["default", "paper"] = "default",
+        seed: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(adata, preset=preset, seed=seed, options=options)
+        if self.schema.n_batches > MAX_BATCHES:
+            raise ValueError(
+                f"{self.schema.batch_key!r} names {self.schema.n_batches:,} batches, and the limit is "
+                f"{MAX_BATCHES:,}. Pass a column of samples or plates as `batch_key`."
+            )
+
+    def _build_module(self) -> DGANModule:
+        return DGANModule(self.config, self.schema.n_batches)
+
+    @classmethod
+    def setup_anndata(
+        cls,
+        adata: AnnData,
+        *,
+        layer: str | None = None,
+        batch_key: str | None = None,
+        mask_layer: str | None = None,
+        allow_fractional: bool = False,
+    ) -> None:
+        """Check every count, and register where the counts, batches and missing entries are.
+
+        Parameters
+        ----------
+        adata
+            Cells x genes, in memory or backed.
+        layer
+            The layer of raw counts, or `None` for `X`.
+        batch_key
+            The column of `obs` that names each cell's batch.
+        mask_layer
+            A layer that is true, or non-zero, where a value is missing. Whatever the counts hold
+            there, even NaN, reaches neither the encoder nor the loss, and is imputed.
+        allow_fractional
+            Admit estimated, fractional counts. Normalised values are never right.
+        """
+        cls._setup(
+            adata, layer=layer, batch_key=batch_key, mask_layer=mask_layer, allow_fractional=allow_fractional
+        )
+
+    @classmethod
+    def setup_mudata(
+        cls,
+        mdata: MuData,
+        *,
+        mod: str,
+        layer: str | None = None,
+        batch_key: str | None = None,
+        mask_layer: str | None = None,
+        allow_fractional: bool = False,
+    ) -> None:
+        """Do as :meth:`setup_anndata` for the modality `mod`, paired or not.
+
+        `batch_key` may be a column of the modality or of the MuData.
+        """
+        cls._setup(
+            mdata,
+            mod=mod,
+            layer=layer,
+            batch_key=batch_key,
+            mask_layer=mask_layer,
+            allow_fractional=allow_fractional,
+        )
+
+    def train(
+        self,
+        max_epochs: int | None = None,
+        *,
+        cells: Any = None,
+        accelerator: str = "auto",
+        devices: Any = "auto",
+        checkpoint_dir: str | Path | None = None,
+        **trainer_kwargs: Any,
+    ) -> None:
+        """Train the VAE, keep its best weights, fit every gene to it and score the result.
+
+        Parameters
+        ----------
+        max_epochs
+            The most passes over the training cells. By default it follows their number.
+        cells
+            Train on these cells only, given as names or as a boolean mask. Getters still serve all cells.
+        accelerator, devices
+            As for :class:`lightning.Trainer`.
+        checkpoint_dir
+            Write a checkpoint there after each epoch, and carry on from one that is there.
+        **trainer_kwargs
+            For :class:`lightning.Trainer`, such as `max_time` or `enable_progress_bar`.
+        """
+        if max_epochs is not None and max_epochs < 1:
+            raise ValueError(f"`max_epochs` must be at least 1, got {max_epochs}.")
+        rows, before = self._training_rows(cells), copy.deepcopy(self.module)
+        try:
+            with self._seeded():
+                job = DGANJob(self.module, self._sample(rows), seed=self.seed)
+            plan = job.plan(max_epochs)
+            self._run(
+                plan,
+                max_epochs=plan.max_epochs,
+                job_detail=zlib.crc32(rows.tobytes()),
+                accelerator=accelerator,
+                devices=devices,
+                checkpoint_dir=checkpoint_dir,
+                **trainer_kwargs,
+            )
+            has_gained = job.finish()
+        except BaseException:
+            # New weights with the old gene models would denoise wrongly.
+            self.module = before
+            raise
+        self.is_trained_ = True
+        self._report(has_gained, n_cells=len(job.cells.batches))
+
+    def get_latent_representation(self, adata: Data | None = None) -> np.ndarray:
+        """Return each cell's posterior mean, as an array of cells x latent dimensions.
+
+        Parameters
+        ----------
+        adata
+            Any cells with the model's genes; by default, the model's own.
+
+        Examples
+        --------
+        >>> adata.obsm["X_dgan"] = model.get_latent_representation()
+        """
+        self._require_trained()
+        counts, sizes = self._counts(adata), self.module.vae.sizes
+        chunks = counts.chunks(block_rows(sizes.n_genes))
+        with torch.no_grad():
+            blocks = ((chunk.rows, self.module.latent(chunk).cpu().numpy()) for chunk in chunks)
+            return stack(
+                blocks, (counts.shape[0], sizes.n_latent), ways_out="Embed a part of the cells at a time."
+            )
+
+    def get_denoised(
+        self,
+        adata: Data | None = None,
+        *,
+        var_names: Any = None,
+        groupby: str | None = None,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        library_size: float | None = None,
+        transform_batch: Any = None,
+    ) -> np.ndarray | pd.DataFrame | Path:
+        """Return expected counts, at each cell's own depth and in its own batch.
+
+        Parameters
+        ----------
+        adata
+            Any cells with the model's genes; by default, the model's own.
+        var_names
+            The genes to return; by default, all.
+        groupby
+            A column of `obs`. Return each group's mean, with all cells at one depth: `library_size`, or
+            else the training cells' median.
+        out, overwrite
+            Stream the result to a Zarr store at this path, which :func:`anndata.read_zarr` opens.
+        library_size
+            Scale each cell so that all its genes add up to this.
+        transform_batch
+            Return every cell as it would look in this batch.
+
+        Returns
+        -------
+        A float32 array of cells x genes in the order of `adata`, a DataFrame of groups x genes, or `out`.
+
+        Examples
+        --------
+        >>> model.get_denoised(var_names=["CD3E", "MS4A1"], groupby="cell_type")
+        """
+        self._require_trained()
+        if library_size is not None and not 0 < library_size < np.inf:
+            raise ValueError(f"`library_size` must be a positive number, got {library_size!r}.")
+        if library_size is None and groupby is not None:
+            library_size = float(self.module.inputs.typical_depth * self.module.inputs.reads_per_molecule)
+        batch = None if transform_batch is None else self._batch_code(transform_batch)
+
+        def denoise(chunk: Chunk, columns: np.ndarray) -> np.ndarray:
+            expected = self.module.denoise(chunk, batch)
+            if library_size is not None:
+                expected.div_(expected.sum(dim=0).clamp(min=1e-30)).mul_(library_size)
+            elif chunk.missing is None:
+                expected[:, np.diff(chunk.counts.indptr) == 0] = 0
+            return expected.cpu().numpy()[columns].T
+
+        return self._gather_denoised(
+            denoise, adata, var_names=var_names, groupby=groupby, out=out, overwrite=overwrite
+        )
+
+    def evaluate(self, *, per_gene: bool = False) -> pd.DataFrame:
+        """Return how well the denoised counts predict counts that training never saw.
+
+        Gains are log2 likelihood ratios per held-out molecule, so 0 is no better and 1 is twice as likely.
+        The baselines are each gene's mean, and the raw counts shrunk towards it by the best amount for each
+        gene. If the counts are not UMIs, whole entries are held out, so copying the input earns nothing.
+
+        Parameters
+        ----------
+        per_gene
+            Return one row for each gene.
+
+        Returns
+        -------
+        Rows `gene_means`, `shrinkage` and `dgan`, with `bits` (the gain over the gene means),
+        `bits_over_shrinkage`, and the standard error of each. By gene: those two gains, `n_held_out`, and
+        `structured`, which is false for genes that do not follow the model. `attrs["held_out"]` is
+        `"molecules"` or `"entries"`.
+
+        Examples
+        --------
+        >>> model.evaluate(per_gene=True).nlargest(10, "bits_over_shrinkage")
+        """
+        self._require_trained()
+        module = self.module
+        n_held, shrinkage, model = module.gene_scores.double().cpu().numpy()
+        if per_gene:
+            modelled = module.gene_models.structured if self.config.models_counts else module.inputs.genes
+            divisor = np.where(n_held > 0, n_held, np.nan)
+            columns = {
+                "bits": model / divisor,
+                "bits_over_shrinkage": (model - shrinkage) / divisor,
+                "n_held_out": n_held,
+                "structured": np.isin(np.arange(len(n_held)), modelled.cpu().numpy()),
+            }
+            table = pd.DataFrame(columns, index=self.schema.features)
+        else:
+            bits = np.array([0, shrinkage.sum(), model.sum()]) / max(n_held.sum(), 1)
+            shrinkage_error, model_error, lead_error = module.standard_errors.tolist()
+            columns = {
+                "bits": bits,
+                "bits_se": np.array([0, shrinkage_error, model_error]),
+                "bits_over_shrinkage": bits - bits[1],
+                "bits_over_shrinkage_se": np.array([shrinkage_error, 0, lead_error]),
+            }
+            table = pd.DataFrame(columns, index=["gene_means", "shrinkage", "dgan"])
+        table.attrs["held_out"] = "entries" if module.holds_out_entries else "molecules"
+        return table
+
+    def _training_rows(self, cells: Any) -> np.ndarray:
+        names = self.schema.anndata(self._data(None)).obs_names
+        if cells is None:
+            return np.arange(len(names))
+        if np.asarray(cells).dtype != bool:
+            return np.unique(positions(names, cells, what="cells", where="the data"))
+        if len(cells) != len(names):
+            raise ValueError(
+                f"`cells` is a mask of {len(cells):,} values, but there are {len(names):,} cells."
+            )
+        if isinstance(cells, pd.Series) and cells.index.isin(names).all():
+            cells = cells.reindex(names)
+        return np.flatnonzero(cells)
+
+    def _sample(self, rows: np.ndarray) -> Chunk:
+        counts = self._counts(None)
+        if untrained := sorted(set(np.unique(counts.batches)) - set(np.unique(counts.batches[rows]))):
+            name = (
+                f"batch {self.schema.batch_names[untrained[0]]!r}" if self.schema.batch_names else "the data"
+            )
+            raise ValueError(f"`cells` holds no cell of {name}; training needs some from every batch.")
+        sample = sample_cells(counts, rows, self.config.max_cells, np.random.default_rng(self.seed))
+        if len(sample.batches) < 2:
+            raise ValueError(f"Training needs at least 2 cells with counts, got {len(sample.batches)}.")
+        return sample
+
+    def _batch_code(self, name: Any) -> int:
+        if not (self.schema.batch_names and self.config.models_counts):
+            raise ValueError("`transform_batch` needs a `batch_key` at setup, and the default likelihood.")
+        return int(self.schema.batch_codes([name])[0])
+
+    def _report(self, has_gained: bool, *, n_cells: int) -> None:
+        scores = self.evaluate()
+        bits, lead = scores.loc["dgan", ["bits", "bits_over_shrinkage"]]
+        if not has_gained:
+            outcome = (
+                "so `get_denoised` returns that baseline"
+                if self.config.models_counts
+                else f"{lead:+.3f} bits"
+            )
+            warnings.warn(
+                f"On held-out {scores.attrs['held_out']}, DGAN is no better than shrinking the counts towards "
+                f"their gene means, {outcome}.",
+                UserWarning,
+                stacklevel=3,
+            )
+        logger.info(
+            "Trained on %s cells. Held-out %s gain %.3f bits over the gene means, and %.3f over simple shrinkage.",
+            f"{n_cells:,}",
+            scores.attrs["held_out"],
+            bits,
+            lead,
+        )

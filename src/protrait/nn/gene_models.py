@@ -1,0 +1,86 @@
+"""Each gene's mean and dispersion given the VAE's factors, and the posterior mean that follows."""
+
+import torch
+from torch import Tensor
+
+from protrait.io.counts import Chunk
+from protrait.nn.fitted import FittedModule
+from protrait.nn.negative_binomial import surprise
+
+# A count this many nats beyond its gene's noise is kept as seen: it may mark cells that training never met.
+_OUTLIER_NATS = 12.0
+# Structured genes are rescaled by at most this much so that the others can stay exactly flat.
+_MAX_ADJUSTMENT = 0.1
+
+
+class GeneModels(FittedModule):
+    """`log share = log_shares[gene, batch]`, plus `loadings . factors[fold]` for the `structured` genes."""
+
+    log_shares: Tensor
+    dispersion: Tensor
+    structured: Tensor
+    folds: Tensor
+    loadings: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("log_shares", "dispersion", "loadings"):
+            self.register_buffer(name, torch.zeros(0))
+        for name in ("structured", "folds"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.long))
+
+    def forward(
+        self, cells: Chunk, depth: Tensor, factors: Tensor, unit: Tensor, transform_batch: int | None = None
+    ) -> Tensor:
+        """Return the posterior mean, genes x cells, in molecules of `unit` counts each."""
+        batches = torch.as_tensor(cells.batches, device=self.device)
+        expected = self._shares(batches, factors).mul_(depth)
+        genes, columns, counts = self._entries(cells.counts)
+        counts, prior, dispersion = counts / unit, expected[genes, columns], self.dispersion[genes]
+        posterior = prior * (1 + dispersion * counts) / (1 + dispersion * prior)
+        posterior.lerp_(counts, torch.sigmoid(surprise(counts, prior, dispersion) - _OUTLIER_NATS))
+        missing = None if cells.missing is None else self._entries(cells.missing)[:2]
+        imputed = None if missing is None else expected[missing]
+
+        expected.div_((expected * self.dispersion[:, None]).add_(1))
+        expected[genes, columns] = posterior
+        total = torch.zeros_like(depth).index_add_(0, columns, counts)
+        if missing is not None and imputed is not None:
+            expected[missing] = imputed
+            total.index_add_(0, missing[1], imputed)
+        if transform_batch is not None:
+            expected.mul_((self.log_shares[:, [transform_batch]] - self.log_shares).exp()[:, batches])
+        return self._summing_to(total.clamp(min=1e-6), expected)
+
+    def _shares(self, batches: Tensor, factors: Tensor) -> Tensor:
+        shares = self.log_shares.exp().index_select(1, batches)
+        for fold in self.folds.unique().tolist():
+            members = self.folds == fold
+            genes = self.structured[members]
+            logits = torch.addmm(
+                self.log_shares[genes].index_select(1, batches), self.loadings[members], factors[fold].T
+            )
+            shares[genes] = logits.clamp_(-30, 0).exp_()
+        return shares
+
+    def _summing_to(self, total: Tensor, expected: Tensor) -> Tensor:
+        """Rescale each cell, through its structured genes where they can bear it.
+
+        One factor for all genes would stamp the cell's type, faintly but exactly, on every flat gene.
+        """
+        is_structured = torch.zeros_like(self.dispersion).index_fill_(0, self.structured, 1)
+        kinds = torch.stack([is_structured, 1 - is_structured])
+        structured, flat = kinds @ expected
+        change = (total - structured - flat) / torch.maximum(structured, total / 3)
+        structured_scale = 1 + change.clamp(-_MAX_ADJUSTMENT, _MAX_ADJUSTMENT)
+        flat_scale = ((total - structured_scale * structured) / flat.clamp(min=1e-30)).clamp(0.2, 1.25)
+        scales = torch.stack([structured_scale, flat_scale])
+        scales *= total / (structured_scale * structured + flat_scale * flat)
+        return expected.mul_(kinds.T @ scales)
+
+    def _entries(self, matrix: object) -> tuple[Tensor, Tensor, Tensor]:
+        entries = matrix.tocoo()  # type: ignore[attr-defined]
+        genes, cells, values = (
+            torch.tensor(part, device=self.device) for part in (entries.col, entries.row, entries.data)
+        )
+        return genes.long(), cells.long(), values

@@ -1,0 +1,102 @@
+"""Tests whether a gene differs among cells or batches by more than depth explains. Genes are rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from protrait.nn.negative_binomial import moment_dispersion
+
+# A gene's effects fade in between these p-values.
+_FLAT_ABOVE, _FREE_BELOW = 0.02, 0.002
+_TESTED_RANKS = (2, 4, 8, 16, 32)
+# The nested tests overlap, so they count as fewer.
+_EFFECTIVE_TESTS = 3
+
+
+@dataclass(frozen=True)
+class GeneBlock:
+    """Dense genes x cells. `exposure` is each cell's depth, or 0 where an entry is missing."""
+
+    counts: Tensor
+    exposure: Tensor
+    members: Tensor
+
+    def __getitem__(self, genes: Tensor) -> "GeneBlock":
+        exposure = self.exposure if len(self.exposure) == 1 else self.exposure[genes]
+        return GeneBlock(self.counts[genes], exposure, self.members)
+
+    def per_batch(self, values: Tensor) -> Tensor:
+        """Return genes x batches sums."""
+        return values @ self.members
+
+    def per_cell(self, values: Tensor) -> Tensor:
+        """Spread genes x batches values over the cells."""
+        return values if values.shape[1] == 1 else values @ self.members.T
+
+    def batch_means(self, exposure: Tensor) -> Tensor:
+        """Return the means under which counts follow `exposure` within each batch."""
+        return exposure * self.per_cell(
+            self.per_batch(self.counts) / self.per_batch(exposure).clamp(min=1e-9)
+        )
+
+
+def directions_to_test(factors: Tensor, members: Tensor) -> Tensor:
+    """Return an orthonormal basis of the factors' variation within batches, the strongest first."""
+    means = members.T @ factors / members.sum(dim=0).clamp(min=1)[:, None]
+    basis, strengths, _ = torch.linalg.svd(factors - members @ means, full_matrices=False)
+    return basis[:, strengths > 1e-4 * strengths[0]]
+
+
+def structure_evidence(block: GeneBlock, directions: Tensor) -> Tensor:
+    """Return 0 for genes with no sign of following the factors, 1 for clear ones, or a value between.
+
+    A gene must contradict two nulls: that its counts follow depth, and that they ignore it, as a
+    shuffled gene's do. Cell types differ in depth, so either alone mistakes the other for structure.
+    """
+    evidence = _fade(_score_test(block, block.exposure, directions))
+    suspects = evidence.nonzero()[:, 0]
+    rest = block[suspects]
+    evidence[suspects] = evidence[suspects].minimum(
+        _fade(_score_test(rest, rest.exposure.sign(), directions))
+    )
+    return evidence
+
+
+def batch_evidence(block: GeneBlock) -> Tensor:
+    """Return the like for differences among batches, from Pearson's statistic under overdispersion."""
+    exposures = block.per_batch(block.exposure)
+    if exposures.shape[1] == 1:
+        return torch.zeros_like(block.counts[:, 0])
+    shares = block.counts.sum(dim=1, keepdim=True) / exposures.sum(dim=1, keepdim=True).clamp(min=1e-9)
+    within = block.batch_means(block.exposure)
+    inflation = (block.counts - within).square_().sum(dim=1) / within.sum(dim=1).clamp(min=1e-9)
+    expected = shares * exposures
+    statistic = ((block.per_batch(block.counts) - expected).square() / expected.clamp(min=0.5)).sum(dim=1)
+    freedom = ((exposures > 0).sum(dim=1) - 1).clamp(min=1)
+    return _fade(_chi_square_tail(statistic / inflation.clamp(min=1), freedom))
+
+
+def _score_test(block: GeneBlock, exposure: Tensor, directions: Tensor) -> Tensor:
+    if not directions.shape[1]:
+        return torch.ones_like(block.counts[:, 0])
+    mean = block.batch_means(exposure)
+    weight = (mean * moment_dispersion(block.counts, mean, dim=1)[:, None]).add_(1).reciprocal_()
+    residuals, variance = (block.counts - mean).mul_(weight), mean.mul_(weight)
+    scores, squares = residuals @ directions, residuals.square_()
+    inflation = (squares.sum(dim=1) / variance.sum(dim=1).clamp(min=1e-9)).clamp(min=1)
+    # Half the variance is the model's and half is observed, so that one outlying count proves nothing.
+    variance = squares.addcmul_(variance, inflation[:, None]) @ directions.square() / 2
+    statistics = (scores.square() / variance.clamp(min=1e-20)).cumsum(dim=1)
+    ranks = torch.tensor(_TESTED_RANKS, device=scores.device).clamp(max=directions.shape[1])
+    return _EFFECTIVE_TESTS * _chi_square_tail(statistics[:, ranks - 1], ranks).amin(dim=1)
+
+
+def _chi_square_tail(statistic: Tensor, freedom: Tensor) -> Tensor:
+    return torch.from_numpy(special.chdtrc(freedom.cpu().numpy(), statistic.cpu().numpy())).to(statistic)
+
+
+def _fade(p_values: Tensor) -> Tensor:
+    return ((_FLAT_ABOVE / p_values).log() / np.log(_FLAT_ABOVE / _FREE_BELOW)).clamp(0, 1)
