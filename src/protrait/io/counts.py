@@ -53,6 +53,7 @@ class CountMatrix:
         self.batches = np.zeros(n_cells, np.int64) if batches is None else batches
         self.cell_names: Sequence = range(n_cells) if cell_names is None else cell_names
         self.feature_names: Sequence = range(self.shape[1]) if feature_names is None else feature_names
+        self.in_memory = sparse.issparse(matrix) or isinstance(matrix, np.ndarray)
         self._allow_fractional = allow_fractional
         self._checked = np.zeros(n_cells, bool)
         self._row_starts = _row_starts(self._matrix)

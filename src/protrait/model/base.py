@@ -142,10 +142,14 @@ class CountModel(BaseModelClass):
         table = pd.DataFrame(self._epochs).rename_axis("epoch")
         return {metric: table[[metric]] for metric in table}
 
-    def _run(self, plan: TrainingPlan, *, max_epochs: int, job_detail: int = 0, **trainer_kwargs: Any) -> None:
+    def _run(
+        self, plan: TrainingPlan, *, max_epochs: int, job_detail: int = 0, **trainer_kwargs: Any
+    ) -> None:
         """Train the plan's module, which ends up with its best weights, on the device that trained it."""
         n_cells = self.schema.anndata(self.adata).n_obs
-        job = json.dumps([asdict(self.schema), asdict(self.config), self.seed, n_cells, job_detail], default=str)
+        job = json.dumps(
+            [asdict(self.schema), asdict(self.config), self.seed, n_cells, job_detail], default=str
+        )
         # A second run must not repeat the first one's batches.
         plan.seed += len(self._epochs)
         trainer = run_plan(

@@ -31,6 +31,7 @@ class Schema:
     batch_key: str | None = None
     mask_layer: str | None = None
     allow_fractional: bool = False
+    use_sequence: bool | None = None
 
     @classmethod
     def of(

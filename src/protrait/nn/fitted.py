@@ -10,6 +10,11 @@ from torch import nn
 class FittedModule(nn.Module):
     """A module whose buffers take their shapes from the data, and so from whatever state is loaded."""
 
+    def __init__(self, *fitted: str) -> None:
+        super().__init__()
+        for name in fitted:
+            self.register_buffer(name, torch.empty(0))
+
     @property
     def device(self) -> torch.device:
         """Where the weights are."""

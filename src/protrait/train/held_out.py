@@ -1,104 +1,124 @@
-"""Sets molecules or entries aside, and scores predictions on them."""
+"""Entries and peaks that a fit never sees, and its scores on them beside a baseline of depth alone."""
 
-import zlib
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import sparse
-from torch import Tensor
+from scipy import sparse, stats
 
-from protrait.io.counts import Chunk
-from protrait.nn.gene_inputs import cell_depths
-from protrait.train.cell_sample import gene_shares, take
+from protrait.train.centroids import with_level
+from protrait.train.open_peaks import OpenPeaks
 
-# UMI counts come to between 1 and 1.5 by the estimate below.
-_AMPLIFIED_FROM = 1.75
-_MIN_GENES = 10
-_CELLS_INSPECTED = 2000
+METRICS = ("auroc_cell", "auroc_peak", "sequence_bits", "denoising_bits")
+
+_MOST_CELLS = 2048
+_HIDDEN_EVERY = 10
+_BLOCK_CELLS = 256
+# One entry given no chance at all must not decide the score.
+_BASELINE_SHARE = 1e-3
+
+
+@dataclass(frozen=True)
+class Score:
+    """A held-out score, that of the baseline, and the standard error of their difference."""
+
+    model: float = math.nan
+    baseline: float = math.nan
+    standard_error: float = math.nan
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Counts that the model never sees. `entries` marks the hidden entries, zeros too, if whole ones were."""
+    """Some cells, all their open peaks, and the tenth of those that is hidden from the fit."""
 
-    counts: sparse.csr_matrix
-    entries: sparse.csr_matrix | None
+    cells: np.ndarray
+    is_open: sparse.csr_matrix
+    hidden: sparse.csr_matrix
 
-    def __getitem__(self, key: object) -> "HeldOut":
-        return HeldOut(self.counts[key], None if self.entries is None else self.entries[key])
+    @classmethod
+    def choose(
+        cls, matrix: OpenPeaks, order: torch.Tensor, cell_keys: np.ndarray, peak_keys: np.ndarray
+    ) -> "HeldOut":
+        """Choose by hashes of the cells and peaks, so that their order in the data does not matter."""
+        cells = np.sort(order[:_MOST_CELLS].numpy())
+        is_open = matrix.rows(cells)
+        hidden = is_open.copy()
+        keys = scrambled(np.repeat(cell_keys[cells], np.diff(is_open.indptr)) ^ peak_keys[is_open.indices], 0)
+        hidden.data = keys % _HIDDEN_EVERY == 0
+        hidden.eliminate_zeros()
+        return cls(cells, is_open, hidden)
 
+    def hidden_from(self, matrix: OpenPeaks) -> OpenPeaks:
+        """Return the matrix without the hidden entries."""
+        entries = self.hidden.tocoo()
+        return matrix.hiding(
+            sparse.csr_matrix((entries.data, (self.cells[entries.row], entries.col)), matrix.shape)
+        )
 
-def reads_per_molecule(cells: Chunk) -> float:
-    """Estimate how many counts one molecule gave: 1 for UMIs, more for amplified reads.
+    def sequence_scores(
+        self, cells: torch.Tensor, peaks: np.ndarray, predicted: torch.Tensor
+    ) -> dict[str, Score]:
+        """Score z, predicted for peaks that had no part in the fit. `cells` holds `[w, b]` for all cells."""
+        is_open = self.is_open[:, peaks].toarray()
+        if not is_open.any():
+            return {}
+        design, log_depths = with_level(cells[self.cells, :-1]), cells[self.cells, -1:]
+        logits = design @ predicted.T + log_depths
+        # The baseline knows each peak's predicted level, but nothing of which cells differ.
+        depth_alone = (design.mean(0) @ predicted.T + log_depths).sigmoid()
+        gains = (_shares(logits.sigmoid(), 0) / _shares(depth_alone, 0)).log2() * torch.from_numpy(is_open)
+        by_depth = np.broadcast_to(log_depths.numpy().T, is_open.T.shape)
+        return {
+            "auroc_cell": _paired(_aurocs(is_open, logits.numpy()), 0.5),
+            "auroc_peak": _paired(_aurocs(is_open.T, logits.numpy().T), _aurocs(is_open.T, by_depth)),
+            "sequence_bits": _ratio(gains.sum(0).numpy(), is_open.sum(0)),
+        }
 
-    Amplification raises a gene's mean above what its zeros imply, and its variance above its mean.
-    Biology does both too, but not for nearly all genes, so the lowest quantiles are used.
-    """
-    cells = take(cells, slice(None, None, len(cells.batches) // _CELLS_INSPECTED + 1))
-    counts, shares = cells.counts, gene_shares(cells)
-    depth, n_genes = cell_depths(cells, shares), counts.shape[1]
-    n_observed = len(depth) - (0 if cells.missing is None else cells.missing.getnnz(axis=0))
-    n_detected = counts.getnnz(axis=0)
-    usable = n_detected >= 5
-    sparse_genes = usable & (n_detected < 0.9 * n_observed)
-    if sparse_genes.sum() < _MIN_GENES:
-        return 1.0
-    totals = np.bincount(counts.indices, counts.data, n_genes)
-    squares = np.bincount(counts.indices, counts.data**2 / np.repeat(depth, np.diff(counts.indptr)), n_genes)
-    n_observed = np.broadcast_to(n_observed, n_genes)
-    variance_ratio = (squares / shares - totals)[usable] / n_observed[usable]
-    implied = -n_observed[sparse_genes] * np.log1p(-n_detected[sparse_genes] / n_observed[sparse_genes])
-    estimate = min(np.quantile(variance_ratio, 0.25), np.quantile(totals[sparse_genes] / implied, 0.25))
-    return float(estimate) if estimate >= _AMPLIFIED_FROM else 1.0
-
-
-def hold_out(cells: Chunk, shares: np.ndarray, *, entries: bool, seed: int) -> tuple[Chunk, HeldOut]:
-    """Split off a share of each cell's molecules or, if `entries`, of its measured entries.
-
-    A cell's own counts seed its draw, so it is split alike in any order and in any company.
-    """
-    counts = cells.counts
-    columns, values = [], []
-    for row, share in enumerate(shares):
-        own = slice(counts.indptr[row], counts.indptr[row + 1] if share else counts.indptr[row])
-        genes, seen = counts.indices[own].astype(np.int32), counts.data[own]
-        rng = np.random.default_rng([seed, zlib.crc32(seen.tobytes(), zlib.crc32(genes.tobytes()))])
-        if entries:
-            genes = np.arange(counts.shape[1] if share else 0, dtype=np.int32)
-            drawn = rng.random(len(genes)) < share
-        else:
-            drawn = rng.binomial(seen.astype(np.int64), share).astype(np.float32)
-        columns.append(genes[drawn > 0])
-        values.append(drawn[drawn > 0])
-    starts = np.cumsum([0, *map(len, columns)])
-    held = sparse.csr_matrix((np.concatenate(values), np.concatenate(columns), starts), counts.shape)
-    if not entries:
-        return replace(cells, counts=counts - held), HeldOut(held, None)
-    hidden, missing = (held, held) if cells.missing is None else (held > cells.missing, held + cells.missing)
-    held = counts.multiply(hidden).tocsr()
-    return replace(cells, counts=counts - held, missing=missing), HeldOut(held, hidden)
-
-
-def log_likelihoods(predicted: Tensor, held: Tensor, scored: Tensor | None, means: Tensor) -> Tensor:
-    """Return each entry's log likelihood ratio against the gene `means`, in bits; genes are rows.
-
-    A cell's entries add up to its multinomial ratio. Only the `scored` entries count.
-    """
-    means = means[:, None] if scored is None else means[:, None] * scored
-    means = means / means.sum(dim=0).clamp(min=1e-30)
-    predicted = predicted if scored is None else predicted * scored
-    # One predicted zero must not decide the score.
-    shares = (predicted / predicted.sum(dim=0).clamp(min=1e-30)).lerp_(means, 1e-3)
-    gains = (means - shares).mul_(held.sum(dim=0))
-    return gains.addcmul_(held, shares.add_(1e-30).div_(means + 1e-30).log_()).div_(np.log(2))
+    def denoising_score(
+        self, cells: torch.Tensor, peaks: np.ndarray, effects: torch.Tensor, frequencies: torch.Tensor
+    ) -> Score:
+        """Score how well each cell's hidden entries are picked out from its zeros, against the peaks' means."""
+        is_open, hidden, gains = self.is_open[:, peaks], self.hidden[:, peaks], []
+        for start in range(0, len(self.cells), _BLOCK_CELLS):
+            rows = slice(start, start + _BLOCK_CELLS)
+            is_hidden = torch.from_numpy(hidden[rows].toarray())
+            is_zero = torch.from_numpy(~is_open[rows].toarray()) | is_hidden
+            odds = (with_level(cells[self.cells[rows], :-1]) @ effects.T).clamp(max=50).exp()
+            ratios = _shares(odds * is_zero, 1) / _shares(frequencies / (1 - frequencies) * is_zero, 1)
+            gains.append(((_BASELINE_SHARE + (1 - _BASELINE_SHARE) * ratios).log2() * is_hidden).sum(1))
+        return _ratio(torch.cat(gains).numpy(), np.diff(hidden.indptr))
 
 
-def scored_entries(cells: Chunk, held: HeldOut, device: torch.device) -> tuple[Tensor, Tensor | None]:
-    """Return the held-out counts and where they could have fallen, both genes x cells."""
-    scored = None
-    if held.entries is not None:
-        scored = torch.from_numpy(held.entries.T.toarray(order="C")).to(device)
-    elif cells.missing is not None:
-        scored = ~torch.from_numpy(cells.missing.T.toarray(order="C")).to(device)
-    return torch.from_numpy(held.counts.T.toarray(order="C")).to(device), scored
+def scrambled(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Return a well-mixed 64-bit hash of each key."""
+    mixed = keys.view(np.uint64) + np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)
+    return (mixed ^ (mixed >> np.uint64(31))).view(np.int64)
+
+
+def _shares(weights: torch.Tensor, dim: int) -> torch.Tensor:
+    weights = weights + 1e-20
+    return weights / weights.sum(dim, keepdim=True)
+
+
+def _aurocs(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the auROC of each row that holds both classes."""
+    positives = labels.sum(1)
+    pairs = positives * (labels.shape[1] - positives)
+    wins = (stats.rankdata(scores, axis=1) * labels).sum(1) - positives * (positives + 1) / 2
+    return wins[pairs > 0] / pairs[pairs > 0]
+
+
+def _paired(model: np.ndarray, baseline: np.ndarray | float) -> Score:
+    if len(model) < 2:
+        return Score()
+    return Score(float(model.mean()), float(np.mean(baseline)), float(stats.sem(model - baseline)))
+
+
+def _ratio(gains: np.ndarray, n_entries: np.ndarray) -> Score:
+    if np.count_nonzero(n_entries) < 2:
+        return Score()
+    bits = gains.sum() / n_entries.sum()
+    return Score(float(bits), 0.0, float(np.linalg.norm(gains - bits * n_entries) / n_entries.sum()))

@@ -41,6 +41,10 @@ class TrainingPlan(LightningModule):
         """Return `validation_loss`, and anything else that the history should record."""
         raise NotImplementedError
 
+    def epoch_record(self) -> dict[str, float]:
+        """Return what the history should record of an epoch besides its scores."""
+        return {}
+
     @property
     def scored_module(self) -> nn.Module:
         """The module that `validate` scores, such as a running average of `module`."""
@@ -76,7 +80,7 @@ class TrainingPlan(LightningModule):
     def on_train_epoch_end(self) -> None:
         """Validate, record and decide whether to go on."""
         train_loss = float(self.trainer.strategy.reduce(self._loss_sum / max(self._n_steps, 1)))
-        scores = {"train_loss": train_loss, **self._score()}
+        scores = {"train_loss": train_loss, **self._score(), **self.epoch_record()}
         self.history.append(scores)
         self.log_dict(scores)
         self.diverged = not math.isfinite(train_loss + scores["validation_loss"])

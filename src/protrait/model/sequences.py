@@ -1,0 +1,67 @@
+"""Gets the peaks' DNA and places out of an AnnData."""
+
+import numpy as np
+import pandas as pd
+import torch
+from anndata import AnnData
+
+from protrait._access import stored
+from protrait.io.genome import Genome
+from protrait.seq.alphabet import N
+from protrait.seq.regions import window_starts
+from protrait.train.peak_windows import MAX_SHIFT, PeakWindows
+
+# Further than any two places on one contig.
+_CONTIG_SPACING = 2**40
+_ADD_SEQUENCES = "`pt.pp.add_sequences(adata, genome)`, or set up with `use_sequence=False`,"
+
+
+def stored_sequences(adata: AnnData) -> np.ndarray:
+    """Return `varm["sequence"]`, checked."""
+    codes = np.asarray(stored(adata, "varm", "sequence", made_by=_ADD_SEQUENCES))
+    if (
+        codes.dtype.kind not in "iu"
+        or codes.ndim != 2
+        or not codes.size
+        or codes.min() < 0
+        or codes.max() > N
+    ):
+        raise ValueError("varm['sequence'] must hold the codes 0 to 4. Run `pt.pp.add_sequences` again.")
+    return codes.astype(np.uint8, copy=False)
+
+
+def has_sequence(adata: AnnData) -> np.ndarray:
+    """Return which peaks have sequence."""
+    return stored(adata, "var", "has_sequence", made_by=_ADD_SEQUENCES).to_numpy(bool)
+
+
+def genome_places(peaks: pd.DataFrame) -> np.ndarray:
+    """Return each peak's centre on one axis, along which contigs lie far apart."""
+    contigs = pd.factorize(peaks["chrom"].astype(str), sort=True)[0]
+    return (
+        contigs * _CONTIG_SPACING + (peaks["start"].to_numpy(np.int64) + peaks["end"].to_numpy(np.int64)) // 2
+    )
+
+
+def peak_windows(adata: AnnData, columns: np.ndarray, length: int) -> PeakWindows:
+    """Return the windows of the given peaks: from `varm` if it holds enough, or else from the genome."""
+    codes = stored_sequences(adata)
+    if length <= codes.shape[1]:
+        return PeakWindows.from_rows(codes[columns], length)
+    path = stored(adata, "uns", "sequence", made_by=_ADD_SEQUENCES)["params"]["genome"]
+    peaks = adata.var.iloc[columns]
+    firsts = window_starts(peaks["start"].to_numpy(), peaks["end"].to_numpy(), length) - MAX_SHIFT
+    span, places = length + 2 * MAX_SHIFT, genome_places(peaks)
+    along = np.argsort(places)
+    # Overlapping windows share their bases, so the letters never outgrow the genome.
+    runs = np.split(along, np.flatnonzero(np.diff(places[along]) > span) + 1)
+    sizes = [int(firsts[run[-1]] - firsts[run[0]]) + span for run in runs]
+    letters, starts, filled = np.empty(sum(sizes), np.uint8), np.empty(len(peaks), np.int64), 0
+    with Genome(path) as genome:
+        for run, size in zip(runs, sizes, strict=True):
+            letters[filled : filled + size] = genome.fetch(
+                peaks["chrom"].iloc[run[:1]], firsts[run[:1]], size
+            )[0]
+            starts[run] = filled + firsts[run] - firsts[run[0]] + MAX_SHIFT
+            filled += size
+    return PeakWindows(torch.from_numpy(letters), torch.from_numpy(starts), length)

@@ -1,0 +1,65 @@
+"""The model in which cells differ only by depth and batch: `1 - exp(-depth_c * rate_p)`."""
+
+from dataclasses import dataclass
+
+import torch
+
+from protrait.nn.cell_embedder import depth_basis
+from protrait.train.open_peaks import OpenPeaks
+
+_N_KNOTS = 16
+_N_ROUNDS = 20
+# A batch's own rate for a peak counts half when this many of its cells should have the peak open.
+_BATCH_PRIOR_CELLS = 2.0
+
+
+@dataclass(frozen=True)
+class DepthNull:
+    """Each entry's expectation is `basis @ profiles`, so the null never has to be made dense.
+
+    `basis` interpolates between knots of the number of open peaks, and has one more column for each batch.
+    """
+
+    knots: torch.Tensor
+    knot_depths: torch.Tensor
+    basis: torch.Tensor
+    profiles: torch.Tensor
+    frequencies: torch.Tensor
+    n_open: torch.Tensor
+
+    @classmethod
+    def fit(cls, matrix: OpenPeaks, used: torch.Tensor, n_batches: int) -> "DepthNull":
+        """Match the cells' and the peaks' totals. Only `used` peaks count towards a cell's depth."""
+        n_open = matrix.dot(used[:, None])[:, 0].round()
+        batch_totals, batches = matrix.batch_totals(n_batches), torch.from_numpy(matrix.batches)
+        totals = batch_totals.sum(0)
+        top = n_open.max().clamp(min=1).log2() + 1e-3
+        knots = torch.cat(
+            [torch.zeros(1), torch.logspace(n_open.min().clamp(min=1).log2(), top, _N_KNOTS, 2)]
+        )
+        basis = depth_basis(n_open, batches, knots, n_batches)
+        by_batch = torch.zeros(n_batches, basis.shape[1]).index_add_(0, batches, basis)
+        knot_cells = by_batch[:, : len(knots)]
+
+        depths, rates = knots.clone(), totals / (totals @ used).clamp(min=1)
+        for _ in range(_N_ROUNDS):
+            rates *= totals / (knot_cells.sum(0) @ _seen(depths, rates)).clamp(min=1e-20)
+            depths *= knots / (_seen(depths, rates) @ used).clamp(min=1e-20)
+        profiles = _seen(depths, rates)
+
+        expected = knot_cells @ profiles
+        excess = (batch_totals - expected) * expected / (expected + _BATCH_PRIOR_CELLS)
+        per_open_peak = excess / by_batch[:, len(knots) :].sum(1, keepdim=True).clamp(min=1) * (n_batches > 1)
+        frequencies = totals / matrix.shape[0]
+        return cls(
+            knots,
+            depths / depths[1:].log().mean().exp(),
+            basis,
+            torch.cat([profiles, per_open_peak]),
+            frequencies,
+            n_open,
+        )
+
+
+def _seen(depths: torch.Tensor, rates: torch.Tensor) -> torch.Tensor:
+    return -torch.expm1(-depths[:, None] * rates)

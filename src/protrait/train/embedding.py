@@ -1,0 +1,133 @@
+"""Fits the cell embedding to the counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from protrait.nn.cell_embedder import CellEmbedder, cell_depths
+from protrait.train.batch_shifts import batch_shifts
+from protrait.train.cell_prior import fit_cell_prior
+from protrait.train.centroids import Centroids, with_level
+from protrait.train.depth_null import DepthNull
+from protrait.train.open_peaks import OpenPeaks
+from protrait.train.spectrum import Residuals, Spectrum, pearson_weights, signal_shares
+
+_FEWEST_LATENT, _MOST_LATENT = 4, 32
+_SPARE_COMPONENTS = 8
+# Cells this far from the centre, relative to the median cell, are halfway to the sphere.
+_SOFT_RADIUS = 0.5
+_RELIABILITY_POWER = 1.0
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The cells' `[w, b]`, and all that a peak's likelihood needs of them.
+
+    `peak_sums` adds up `[w, 1]` over the cells in which a peak is open, each placed as if without that peak.
+    """
+
+    cells: torch.Tensor
+    embedder: CellEmbedder
+    centroids: Centroids
+    peak_sums: torch.Tensor
+    spectrum: Spectrum
+    peak_signal: torch.Tensor
+
+
+def fit_embedding(
+    matrix: OpenPeaks,
+    used: torch.Tensor,
+    order: torch.Tensor,
+    *,
+    n_batches: int,
+    n_latent: int | None,
+    seed: int,
+    start: Embedding | None = None,
+    like: torch.Tensor | None = None,
+) -> Embedding:
+    """Embed the cells by their `used` peaks.
+
+    `order` is a random order of the cells, `start` an earlier fit to refine, and `like` an embedding
+    of the same cells whose axes this one takes on.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    null = DepthNull.fit(matrix, used, n_batches)
+    depths, pearson = cell_depths(null.basis, null.knot_depths), pearson_weights(null.frequencies)
+    # On this scale, an entry's residual has variance 1 at any depth.
+    pearson = pearson * depths.mean().sqrt()
+
+    def signal_of(spectrum: Spectrum) -> torch.Tensor:
+        leading = spectrum.cells[:, : max(spectrum.n_above_noise, 1)]
+        loadings = Residuals(matrix, null, depths, pearson).transposed_dot(leading)
+        return signal_shares(loadings, null.frequencies, used)
+
+    if start is None:
+        n_components = min((n_latent or _MOST_LATENT) + _SPARE_COMPONENTS, matrix.shape[0])
+        guess = torch.empty(matrix.shape[0], n_components)
+        guess[order] = torch.randn(guess.shape, generator=generator)
+        spectrum = Residuals(matrix, null, depths, pearson * used).spectrum(guess, extra_rounds=2)
+        peak_signal = signal_of(spectrum)
+    else:
+        spectrum, peak_signal = start.spectrum, start.peak_signal
+    weights = pearson * used * peak_signal.sqrt()
+    spectrum = Residuals(matrix, null, depths, weights).spectrum(spectrum.cells.clone())
+    n_latent = n_latent or int(np.clip(spectrum.n_above_noise, _FEWEST_LATENT, _MOST_LATENT))
+
+    def leading(values: torch.Tensor) -> torch.Tensor:
+        return functional.pad(values[..., :n_latent], (0, max(n_latent - values.shape[-1], 0)))
+
+    # Scaled so that a cell's score has noise variance 1 / depth.
+    loadings = leading(spectrum.peaks) * weights[:, None]
+    variances = null.frequencies * (1 - null.frequencies) / depths.mean()
+    scales = (variances @ loadings.square()).sqrt().clamp(min=1e-12)
+    loadings /= scales
+    scores = (
+        leading(spectrum.cells * spectrum.eigenvalues * spectrum.unseen_scale)
+        / scales
+        * depths.rsqrt()[:, None]
+    )
+
+    embedder = CellEmbedder()
+    noise_shares = loadings.square().mean(1) * (1 - null.frequencies)
+    embedder.per_peak = torch.cat([loadings, noise_shares[:, None], used[:, None]], dim=1)
+    embedder.knots, embedder.knot_depths = null.knots, null.knot_depths
+    embedder.null_scores = null.profiles @ loadings
+    embedder.reliability = leading(spectrum.reliability) ** _RELIABILITY_POWER
+    batches = torch.from_numpy(matrix.batches)
+    _, noise, _ = embedder.project(matrix.dot(embedder.per_peak), batches)
+    has_counts = null.n_open > 0
+    sample = order[has_counts[order]] if has_counts.any() else order
+    embedder.batch_shifts = batch_shifts(
+        scores[sample] * embedder.reliability, batches[sample], n_batches
+    ) / embedder.reliability.clamp(min=1e-6)
+    scores -= embedder.batch_shifts[batches]
+    embedder.prior = fit_cell_prior(scores[sample], noise[sample], generator)
+    states, gains = embedder.prior(scores, noise)
+    _place_axes(embedder, states[sample], None if like is None else like[sample])
+    embedding, lengths = embedder.settle(states)
+    embedding *= has_counts[:, None]
+
+    # An open entry pulls its cell towards the peak's loadings. Left in, that pull would pass for signal.
+    pulls = gains / lengths / depths
+    sums = matrix.transposed_dot(torch.cat([with_level(embedding), pulls[:, None]], dim=1))
+    own_part = (sums[:, -1] * (1 - null.frequencies))[:, None] * (
+        loadings * embedder.reliability @ embedder.rotation
+    )
+    cells = torch.cat([embedding, depths.log()[:, None]], dim=1)
+    centroids = Centroids.of(cells[order], batches[order], n_batches, generator)
+    return Embedding(
+        cells, embedder, centroids, sums[:, :-1] - functional.pad(own_part, (0, 1)), spectrum, peak_signal
+    )
+
+
+def _place_axes(embedder: CellEmbedder, states: torch.Tensor, like: torch.Tensor | None) -> None:
+    """Centre the embedding, and turn it to match `like`."""
+    embedder.radius = _SOFT_RADIUS * (states * embedder.reliability).norm(dim=1).median() + 1e-9
+    embedder.centre, embedder.rotation = torch.zeros(states.shape[1]), torch.eye(states.shape[1])
+    embedding, _ = embedder.settle(states)
+    embedder.centre = embedding.mean(0)
+    if like is not None:
+        left, _, right = torch.linalg.svd((embedding - embedder.centre).T @ like)
+        embedder.rotation = left @ right

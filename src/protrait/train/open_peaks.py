@@ -1,0 +1,132 @@
+"""The binarised peak matrix, as products with dense matrices that take one sequential pass each."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from scipy import sparse
+from torch.nn import functional
+
+from protrait.io.counts import CountMatrix
+from protrait.nn.threads import in_parts
+
+_THREADED_ENTRIES = 100_000
+
+
+class OpenPeaks:
+    """Cells x peaks, 1 where a count was seen, less any hidden entries."""
+
+    def __init__(self, counts: CountMatrix) -> None:
+        self.shape, self.batches = counts.shape, counts.batches
+        self._counts = counts
+        self._hidden: sparse.csr_matrix | None = None
+        self._in_memory = list(self._read()) if counts.in_memory else None
+
+    def hiding(self, entries: sparse.csr_matrix) -> "OpenPeaks":
+        """Return the same matrix, with these open entries read as zeros."""
+        view = copy(self)
+        view._hidden = entries
+        return view
+
+    def dot(self, per_peak: torch.Tensor) -> torch.Tensor:
+        """Return, for each cell, the sum of the rows of its open peaks."""
+        per_peak = per_peak.float().contiguous()
+        sums = torch.empty(self.shape[0], per_peak.shape[1])
+        for rows, starts, peaks in self._blocks():
+            sums[rows] = sum_open(starts, peaks, per_peak)
+        if self._hidden is not None:
+            sums -= sum_open(self._hidden.indptr, self._hidden.indices, per_peak)
+        return sums
+
+    def transposed_dot(self, per_cell: torch.Tensor) -> torch.Tensor:
+        """Return, for each peak, the sum of the rows of the cells in which it is open."""
+        values = per_cell.float().contiguous().numpy()
+        sums = np.zeros((self.shape[1], values.shape[1]), np.float32)
+        for rows, starts, peaks in self._blocks():
+            _spread(starts, peaks, values[rows], sums)
+        if self._hidden is not None:
+            _spread(self._hidden.indptr, self._hidden.indices, -values, sums)
+        return torch.from_numpy(sums)
+
+    def batch_totals(self, n_batches: int) -> torch.Tensor:
+        """Return batches x peaks: in how many of a batch's cells each peak is open."""
+        totals = np.zeros((n_batches, self.shape[1]), np.float32)
+        for rows, starts, peaks in self._blocks():
+            _count(starts, peaks, self.batches[rows], totals, 1)
+        if self._hidden is not None:
+            _count(self._hidden.indptr, self._hidden.indices, self.batches, totals, -1)
+        return torch.from_numpy(totals)
+
+    def fingerprints(self, peak_keys: np.ndarray) -> np.ndarray:
+        """Return each cell's `fingerprints`."""
+        parts = [fingerprints(*block, self.batches[rows], peak_keys) for rows, *block in self._blocks()]  # type: ignore[call-arg]
+        return np.concatenate(parts)
+
+    def rows(self, cells: np.ndarray) -> sparse.csr_matrix:
+        """Return the given cells, which must be in ascending order, hidden entries included."""
+        parts = []
+        for rows, starts, peaks in self._blocks():
+            block = sparse.csr_matrix(
+                (np.ones(len(peaks), bool), peaks, starts), (len(starts) - 1, self.shape[1])
+            )
+            parts.append(block[cells[(cells >= rows.start) & (cells < rows.stop)] - rows.start])
+        return sparse.vstack(parts, format="csr")
+
+    def visible(self) -> sparse.csr_matrix:
+        """Return the whole matrix in memory."""
+        whole = self.rows(np.arange(self.shape[0]))
+        return whole if self._hidden is None else whole > self._hidden
+
+    def _blocks(self) -> Any:
+        return self._in_memory or self._read()
+
+    def _read(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        for chunk in self._counts.chunks():
+            yield chunk.rows, chunk.counts.indptr, chunk.counts.indices
+
+
+def sum_open(starts: np.ndarray, peaks: np.ndarray, per_peak: torch.Tensor) -> torch.Tensor:
+    """Return the product of a binary CSR matrix, given by its index arrays, and a dense one."""
+    indices, offsets = (torch.tensor(array, device=per_peak.device) for array in (peaks, starts))
+    return functional.embedding_bag(indices, per_peak, offsets, mode="sum", include_last_offset=True)
+
+
+def fingerprints(
+    starts: np.ndarray, peaks: np.ndarray, batches: np.ndarray, peak_keys: np.ndarray
+) -> np.ndarray:
+    """Return a 64-bit number that identifies each cell by its batch and open peaks.
+
+    Names cannot do that: barcodes and row numbers recur from one sample to the next.
+    """
+    running = np.concatenate([[0], np.cumsum(peak_keys[peaks])])
+    return np.diff(running[starts]) + batches
+
+
+def _spread(starts: np.ndarray, peaks: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    def add_to(part: slice) -> None:
+        _add_rows(starts, peaks, values, sums, part.start, part.stop)
+
+    in_parts(add_to, len(sums), most_parts=len(peaks) // _THREADED_ENTRIES)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _add_rows(
+    starts: np.ndarray, peaks: np.ndarray, values: np.ndarray, sums: np.ndarray, first: int, last: int
+) -> None:
+    for cell in range(len(starts) - 1):
+        row = values[cell]
+        for entry in range(starts[cell], starts[cell + 1]):
+            if first <= peaks[entry] < last:
+                total = sums[peaks[entry]]
+                for column in range(len(row)):
+                    total[column] += row[column]
+
+
+@numba.njit(cache=True, nogil=True)
+def _count(starts: np.ndarray, peaks: np.ndarray, batches: np.ndarray, totals: np.ndarray, sign: int) -> None:
+    for cell in range(len(starts) - 1):
+        for entry in range(starts[cell], starts[cell + 1]):
+            totals[batches[cell], peaks[entry]] += sign
