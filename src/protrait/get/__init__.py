@@ -1,1 +1,6 @@
-"""Stored results in other shapes."""
+"""Stored results, in the shapes that other tools take."""
+
+from protrait.get._motifs import motifs
+from protrait.get._tf_activity import tf_activity
+
+__all__ = ["motifs", "tf_activity"]

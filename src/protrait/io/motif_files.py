@@ -13,7 +13,7 @@ from protrait.io.text import numbered_lines
 from protrait.seq.alphabet import BASES
 from protrait.seq.motif import Motif
 
-MOST_MOTIFS, WIDEST_MOTIF = 20_000, 100
+MOST_MOTIFS, WIDEST_MOTIF = 10_000, 100
 
 _HEADER = re.compile(r"(>|MOTIF\s)\s*(.*)")
 _BASE_LABEL = re.compile(r"([ACGT])(?![A-Z])[\s:|\[]*(.*)", re.IGNORECASE)

@@ -1,5 +1,22 @@
 """Analysis tools."""
 
 from protrait.tl._cluster import cluster, score_embedding
+from protrait.tl._discover import discover_motifs, write_meme
+from protrait.tl._ism import ism
+from protrait.tl._link_tfs import link_tfs
+from protrait.tl._rank_tfs import rank_tfs
+from protrait.tl._tf_activity import tf_activity
+from protrait.tl._variants import variant_effects, variant_ism
 
-__all__ = ["cluster", "score_embedding"]
+__all__ = [
+    "cluster",
+    "discover_motifs",
+    "ism",
+    "link_tfs",
+    "rank_tfs",
+    "score_embedding",
+    "tf_activity",
+    "variant_effects",
+    "variant_ism",
+    "write_meme",
+]

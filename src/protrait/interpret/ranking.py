@@ -1,0 +1,115 @@
+"""Effect sizes and significance of motifs in groups of cells, from latent vectors alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr
+
+
+@dataclass(frozen=True)
+class MotifEffects:
+    """What motif insertion found. A cell's activity is a row of `means` times the cell's weights.
+
+    Attributes
+    ----------
+    means
+        Motifs x latent: the change in the latent vector, averaged over backgrounds.
+    covariances
+        Motifs x latent x latent: the covariance of that average.
+    widths
+        Each motif's width.
+    decoy_means, decoy_widths
+        The same for motifs with scrambled columns.
+    """
+
+    means: np.ndarray
+    covariances: np.ndarray
+    widths: np.ndarray
+    decoy_means: np.ndarray
+    decoy_widths: np.ndarray
+
+    # By chance each position adds a little to the effect, so a null effect grows as the root of the width.
+    @property
+    def per_root_width(self) -> np.ndarray:
+        """The motifs' effects, comparable across widths."""
+        return self.means / np.sqrt(self.widths)[:, None]
+
+    @property
+    def null(self) -> np.ndarray:
+        """The decoys' effects, comparable across widths."""
+        return self.decoy_means / np.sqrt(self.decoy_widths)[:, None]
+
+
+class Ranking(NamedTuple):
+    """Each field is groups x motifs."""
+
+    activity: np.ndarray
+    effect_size: np.ndarray
+    standard_error: np.ndarray
+    p_value: np.ndarray
+
+
+def rank_motifs(effects: MotifEffects, weights: np.ndarray, codes: np.ndarray) -> Ranking:
+    """Compare each group of cells with the rest. `codes` numbers the groups from 0; -1 leaves a cell out."""
+    sizes, sums, squares = _group_sums(weights, codes)
+    mean, mean_error = _mean_and_error(sizes, sums, squares)
+    rest, rest_error = _mean_and_error(sizes.sum() - sizes, sums.sum(0) - sums, squares.sum(0) - squares)
+    contrasts = mean - rest
+    differences = contrasts @ effects.means.T
+
+    background_variance = np.einsum("gi,mij,gj->gm", contrasts, effects.covariances, contrasts, optimize=True)
+    background_variance = np.maximum(background_variance, 0)
+    cell_variance = ((effects.means @ (mean_error + rest_error)) * effects.means).sum(axis=2)
+    t = _ratio(np.abs(differences), np.sqrt(background_variance + np.maximum(cell_variance, 0)))
+    freedom = np.minimum(sizes, sizes.sum() - sizes)[:, None] - 1
+    p_sampling = np.where(freedom > 0, 2 * stdtr(np.maximum(freedom, 1), -t), 1)
+    p_decoys = _beyond_decoys(contrasts @ effects.per_root_width.T, contrasts @ effects.null.T)
+
+    # One unit for all groups and groupings, so that groups that hardly differ get small effects.
+    unit = np.sqrt(np.mean(spreads(effects.null, weights) ** 2) * effects.widths)
+    return Ranking(
+        mean @ effects.means.T,
+        _ratio(differences, unit),
+        _ratio(np.sqrt(background_variance), unit),
+        # A motif must pass both tests, so the larger p-value is valid.
+        np.maximum(p_sampling, p_decoys),
+    )
+
+
+def spreads(latent_effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the standard deviation over cells of each row's activity."""
+    covariance = np.atleast_2d(np.cov(weights, rowvar=False))
+    return np.sqrt(np.maximum(((latent_effects @ covariance) * latent_effects).sum(axis=1), 0))
+
+
+def _beyond_decoys(observed: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """Return two-sided empirical p-values, with the decoys of all groups pooled on one scale."""
+    n_groups, n_decoys = null.shape
+    scale = np.sqrt(np.mean(null**2, axis=1, keepdims=True))
+    pooled = np.sort(np.abs(_ratio(null, scale)), axis=None)
+    n_beyond = pooled.size - np.searchsorted(pooled, np.abs(_ratio(observed, scale)))
+    # The contrasts sum to about zero, so one group adds no decoys of its own.
+    return np.minimum((n_beyond / n_groups + 1 / (n_groups - 1)) / (n_decoys + 1), 1)
+
+
+def _group_sums(weights: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts = np.bincount(codes.astype(np.int64) + 1)
+    sums, squares = [], []
+    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])[1:]:
+        members = weights[rows].astype(np.float64)
+        sums.append(members.sum(axis=0))
+        squares.append(members.T @ members)
+    return counts[1:], np.array(sums), np.array(squares)
+
+
+def _mean_and_error(
+    sizes: np.ndarray, sums: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each group's mean, and the covariance of that mean."""
+    mean, n = sums / sizes[:, None], sizes[:, None, None]
+    return mean, (squares / n - mean[:, :, None] * mean[:, None]) / np.maximum(n - 1, 1)
+
+
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator > 0)

@@ -1,0 +1,40 @@
+"""Sequence logos, drawn as one path for each base so that long ones stay quick."""
+
+from functools import cache
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
+
+from protrait.seq.alphabet import BASES
+
+_COLOURS = ("#009E73", "#0072B2", "#E69F00", "#D55E00")
+_LETTER_WIDTH = 0.92
+
+
+def draw_logo(ax: Axes, heights: np.ndarray, start: int = 0) -> None:
+    """Stack positions x 4 letters, the tallest on top. A negative height hangs below the axis."""
+    order = np.argsort(np.abs(heights), axis=1)
+    stacked, bottoms = np.take_along_axis(heights, order, axis=1), np.empty_like(heights)
+    below = np.where(
+        stacked > 0, np.maximum(stacked, 0).cumsum(1) - stacked, np.minimum(stacked, 0).cumsum(1)
+    )
+    np.put_along_axis(bottoms, order, below, axis=1)
+    for base, colour in enumerate(_COLOURS):
+        shown, glyph = np.flatnonzero(heights[:, base]), _glyph(BASES[base])
+        x = start + shown[:, None] + (glyph.vertices[:, 0] - 0.5) * _LETTER_WIDTH
+        y = bottoms[shown, base, None] + glyph.vertices[:, 1] * np.abs(heights[shown, base, None])
+        path = Path(np.stack([x, y], axis=2).reshape(-1, 2), np.tile(glyph.codes, len(shown)))
+        ax.add_artist(PathPatch(path, facecolor=colour, linewidth=0, label=BASES[base]))
+    ax.set_xlim(start - 0.5, start + len(heights) - 0.5)
+
+
+@cache
+def _glyph(letter: str) -> Path:
+    """Return a letter's outline, stretched to the unit square."""
+    outline = TextPath((0, 0), letter, prop=FontProperties(family="DejaVu Sans", weight="bold"))
+    box = outline.get_extents()
+    return Path((outline.vertices - box.min) / box.size, outline.codes)

@@ -1,0 +1,64 @@
+"""Logos of motifs."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from protrait import get
+from protrait.get._motifs import MotifSource
+from protrait.pl._logo import draw_logo
+from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
+
+_MOST_LOGOS = 120
+
+
+def motifs(
+    source: MotifSource, *, taxon: str = "vertebrates", n_columns: int = 4, ax: AxesArgument = None
+) -> Axes | list[Axes]:
+    """Draw each motif's logo, in bits.
+
+    Parameters
+    ----------
+    source
+        The table from :func:`~protrait.tl.discover_motifs`, or anything else that :func:`protrait.get.motifs`
+        takes; at most 120 motifs.
+    taxon
+        Where to look names up.
+    n_columns
+        Logos per row.
+    ax
+        One Axes for each motif, or one to divide.
+
+    Returns
+    -------
+    The Axes, or a list of them for several motifs.
+
+    Examples
+    --------
+    >>> pt.pl.motifs(["GATA1", "FOS::JUN"])
+    """
+    labelled = get.motifs(source, taxon=taxon)
+    if len(labelled) > _MOST_LOGOS:
+        raise ValueError(f"{len(labelled):,} logos do not fit one figure; choose at most {_MOST_LOGOS}.")
+    if isinstance(source, pd.DataFrame):
+        titles = [_discovered_title(row) for _, row in source.iterrows()]
+    else:
+        titles = [
+            label if motif.id in label else f"{label} ({motif.id})" for label, motif in labelled.items()
+        ]
+    axes = panels(ax, len(labelled), n_columns=n_columns, size=(2.7, 1.3))
+    widest = max(map(len, labelled.values()))
+    for panel, title, motif in zip(axes, titles, labelled.values(), strict=True):
+        draw_logo(panel, motif.probabilities * motif.information[:, None])
+        panel.set(xlim=(-0.5, widest - 0.5), ylim=(0, 2), xticks=[], yticks=[0, 1, 2], ylabel="bits")
+        panel.set_title(plain(title), fontsize="small", loc="left")
+        open_frame(panel)
+    return one_or_all(axes)
+
+
+def _discovered_title(row: pd.Series) -> str:
+    title = str(row["motif"])
+    if {"n_sites", "sign"} <= set(row.index):
+        title += f": {row['n_sites']} sites, {'opening' if row['sign'] > 0 else 'closing'}"
+    if {"match", "e_value"} <= set(row.index):
+        title += f"\nnearest: {row['match']}, E = {row['e_value']:.1g}"
+    return title

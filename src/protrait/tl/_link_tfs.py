@@ -1,0 +1,167 @@
+"""Each motif's activity against the expression of the factors that bind it."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scipy import sparse
+from scipy.special import stdtr
+from scipy.stats import false_discovery_control
+
+from protrait._access import layer_matrix, modality, stored
+from protrait.get._tf_activity import latent_effects, motif_table
+from protrait.interpret.ranking import spreads
+from protrait.io.counts import CountMatrix, NotCountsError
+from protrait.metrics.pooling import neighbour_pools
+from protrait.tl._readout import require_count, warn_if_baseline
+
+_FEWEST_POOLS, _MOST_POOLS = 5, 500
+_LARGEST_FDR, _WEAKEST_CORRELATION, _DECOY_QUANTILE = 0.05, 0.3, 0.95
+
+
+def link_tfs(
+    mdata: MuData,
+    *,
+    atac: str = "atac",
+    rna: str = "rna",
+    layer: str | None = None,
+    gene_symbols: str | None = None,
+    pool_size: int = 25,
+    key: str = "tf_activity",
+) -> pd.DataFrame:
+    """Correlate each motif's activity with its factor's expression, over pools of neighbouring cells.
+
+    Pools come from the ATAC embedding alone and share no cells, and expression comes from raw counts, so no
+    smoothing inflates the correlation. A dimer such as `FOS::JUN` gets a row for each of its genes.
+
+    Parameters
+    ----------
+    mdata
+        Both modalities, after :func:`tf_activity`. Only the cells that are in both are used.
+    atac, rna
+        The modalities' names.
+    layer
+        The RNA layer of raw counts, or None for `X`.
+    gene_symbols
+        The column of the RNA's `var` with gene symbols, if its names are not. Letter case is ignored.
+    pool_size
+        Cells per pool; more where that would make over 500 pools.
+    key
+        The `key_added` of :func:`tf_activity`.
+
+    Returns
+    -------
+    One row per motif and detected gene, with the clear links first.
+
+    - `motif`, `id`, `family`, `gene`, `expression` (counts per million).
+    - `correlation`, `p_value`, `fdr`: Pearson's r between mean activity and log expression over pools.
+    - `strength`: how much the motif's activity varies among cells, as a multiple of a scrambled motif's.
+    - `role`: `activator` or `repressor` by the sign, where FDR < 0.05, abs(r) >= 0.3, and the motif is
+      stronger than 95% of scrambled ones; else `unclear`. A correlation suggests a role; it does not prove
+      one.
+    - `best_in_family`: among a family's links with a role, this one's gene follows the activity most closely.
+
+    Examples
+    --------
+    >>> pt.tl.tf_activity(mdata, model, mod="atac")
+    >>> pt.tl.link_tfs(mdata).query("best_in_family")
+    """
+    if not isinstance(mdata, MuData):
+        raise TypeError(f"Pass a MuData with ATAC and RNA of the same cells, got {type(mdata).__name__}.")
+    require_count("pool_size", pool_size, 1, 1_000_000)
+    peaks, genes = modality(mdata, atac), modality(mdata, rna)
+    effects, weights = latent_effects(peaks, key)
+    warn_if_baseline(peaks.uns[key]["beats_baseline"])
+    links = _motif_gene_pairs(motif_table(peaks, key).reset_index(), _symbols(genes, gene_symbols))
+
+    atac_rows = peaks.obs_names.get_indexer(genes.obs_names)
+    rna_rows = np.flatnonzero(atac_rows >= 0)
+    if len(rna_rows) < _FEWEST_POOLS * pool_size:
+        raise ValueError(
+            f"{len(rna_rows):,} cells are in both modalities, too few for {_FEWEST_POOLS} pools of "
+            f"{pool_size}. "
+            "Check that both name their cells alike, or lower `pool_size`."
+        )
+    weights = weights[atac_rows[rna_rows]]
+    pools = neighbour_pools(weights, max(pool_size, len(weights) // _MOST_POOLS))
+    pooling = sparse.csr_matrix((np.ones(len(pools)), (rna_rows, pools)), (genes.n_obs, pools.max() + 1))
+    counts, depths = _pooled_counts(genes, layer, pooling, links["column"].to_numpy())
+    activity = (pooling[rna_rows].T @ weights / np.bincount(pools)[:, None]) @ effects.means[links["row"]].T
+    expression = np.log1p(counts / np.maximum(depths, 1)[:, None] * np.median(depths))
+
+    decoy_spreads = spreads(effects.null, weights)
+    spread = spreads(effects.per_root_width, weights)[links["row"]]
+    links["expression"] = 1e6 * counts.sum(axis=0) / max(depths.sum(), 1)
+    links["correlation"], links["p_value"] = _correlate(activity, expression)
+    links["strength"] = spread / np.sqrt(np.mean(decoy_spreads**2))
+    links["is_strong"] = spread > np.quantile(decoy_spreads, _DECOY_QUANTILE)
+    return _with_roles(links[links["expression"] > 0].drop(columns=["row", "column"]))
+
+
+def _symbols(genes: AnnData, column: str | None) -> pd.Index:
+    return pd.Index(genes.var_names if column is None else stored(genes, "var", column)).astype(str)
+
+
+def _motif_gene_pairs(motifs: pd.DataFrame, symbols: pd.Index) -> pd.DataFrame:
+    # Fly genes can differ by case alone, so the exact spelling goes first.
+    exact, folded = {}, {}
+    for column, symbol in reversed(list(enumerate(symbols))):
+        exact[symbol] = folded[str(symbol).casefold()] = column
+    pairs = []
+    for row, motif in enumerate(motifs.itertuples()):
+        for factor in motif.name.split("::"):
+            # HOMER adds the class and the source, as in "Gata1(Zf)/K562"; "Su(H)" is a gene as it stands.
+            names = factor, re.split(r"[(/]", factor)[0]
+            found = [exact.get(name, folded.get(name.casefold())) for name in names]
+            if (column := next((c for c in found if c is not None), None)) is not None:
+                pairs.append((motif.motif, motif.id, motif.family, symbols[column], row, column))
+    if not pairs:
+        raise ValueError(
+            f"No gene is named after a motif: genes look like {symbols[0]!r}, and motifs like "
+            f"{motifs['name'].iloc[0]!r}. Pass `gene_symbols=` as the column of `var` that holds symbols."
+        )
+    return pd.DataFrame(
+        dict.fromkeys(pairs).keys(), columns=["motif", "id", "family", "gene", "row", "column"]
+    )
+
+
+def _pooled_counts(
+    genes: AnnData, layer: str | None, pooling: sparse.csr_matrix, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each pool's counts of the chosen genes, and its total over all genes."""
+    matrix = CountMatrix(
+        layer_matrix(genes, layer), cell_names=genes.obs_names, feature_names=genes.var_names
+    )
+    counts, depths = np.zeros((pooling.shape[1], len(columns))), np.zeros(pooling.shape[1])
+    try:
+        for chunk in matrix.chunks():
+            members = pooling[chunk.rows].T
+            counts += (members @ chunk.counts[:, columns]).toarray()
+            depths += members @ np.asarray(chunk.counts.sum(axis=1)).ravel()
+    except NotCountsError as error:
+        raise NotCountsError(
+            "The RNA holds fractions, so it was normalised or denoised, which would inflate the "
+            "correlations. "
+            f"Pass `layer=` as the layer of raw counts; there are {list(genes.layers)}."
+        ) from error
+    return counts, depths
+
+
+def _correlate(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, second, freedom = first - first.mean(axis=0), second - second.mean(axis=0), len(first) - 2
+    norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    r = (first * second).sum(axis=0) / np.maximum(norms, 1e-12)
+    return r, 2 * stdtr(freedom, -np.abs(r) * np.sqrt(freedom / np.maximum(1 - r**2, 1e-12)))
+
+
+def _with_roles(links: pd.DataFrame) -> pd.DataFrame:
+    links = links.assign(fdr=false_discovery_control(links["p_value"]))
+    size = links["correlation"].abs()
+    is_clear = links.pop("is_strong") & (links["fdr"] < _LARGEST_FDR) & (size >= _WEAKEST_CORRELATION)
+    roles = np.where(is_clear, np.where(links["correlation"] > 0, "activator", "repressor"), "unclear")
+    links["role"] = pd.Categorical(roles, ["activator", "repressor", "unclear"])
+    links = links.iloc[np.lexsort((-size, ~is_clear))].reset_index(drop=True)
+    links["best_in_family"] = (links["role"] != "unclear") & ~links.duplicated("family")
+    return links

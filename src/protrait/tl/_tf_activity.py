@@ -1,0 +1,128 @@
+"""TF activity in each cell, by motif insertion."""
+
+import logging
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from protrait import get
+from protrait._access import Data
+from protrait.get._motifs import MotifSource
+from protrait.interpret.insertion import Insertions
+from protrait.interpret.ranking import MotifEffects
+from protrait.io.counts import require_memory
+from protrait.io.jaspar import jaspar
+from protrait.seq.motif import Motif
+from protrait.seq.similarity import family_heads, similarity
+from protrait.tl._readout import Readout, require_count
+
+if TYPE_CHECKING:
+    from protrait.model.protrait import PROTRAIT
+
+logger = logging.getLogger(__name__)
+
+
+def tf_activity(
+    adata: Data,
+    model: "PROTRAIT",
+    motifs: MotifSource = None,
+    *,
+    n_backgrounds: int = 64,
+    n_decoys: int = 100,
+    rng: int | np.random.Generator | None = 0,
+    key_added: str = "tf_activity",
+    mod: str | None = None,
+) -> None:
+    """Measure how much each motif opens chromatin in each cell.
+
+    A site is drawn from the motif and inserted at the centre of a dinucleotide-shuffled peak. Its activity is
+    the predicted logit, less that with the same bases scrambled, less the same difference in the average
+    training cell, averaged over the backgrounds (Wang et al. 2023, section 3.5).
+
+    Parameters
+    ----------
+    adata
+        Cells x peaks, with sequences. The cells may be new to the model.
+    model
+        A trained PROTRAIT.
+    motifs
+        Factor names or JASPAR IDs, a MEME, JASPAR or HOMER file, the table from :func:`discover_motifs`, or
+        None for JASPAR CORE in the model's taxon. See :func:`protrait.get.motifs`.
+    n_backgrounds
+        Shuffled peaks, which all motifs share.
+    n_decoys
+        The fewest scrambled motifs to score as the null of :func:`rank_tfs`. Each motif gets at least one.
+    rng
+        Seed or generator.
+    key_added
+        Name of the result.
+    mod
+        The modality, if `adata` is a MuData; by default the model's.
+
+    Returns
+    -------
+    Sets `obsm[key_added]`, a DataFrame of cells x motifs in logits. `obsm[key_added + "_weights"]` and
+    `uns[key_added]` hold what :func:`rank_tfs` and :func:`link_tfs` need.
+
+    Examples
+    --------
+    >>> pt.tl.tf_activity(atac, model, ["GATA1", "CEBPB"])
+    >>> atac.obsm["tf_activity"].groupby(atac.obs["louvain"]).mean()
+    """
+    require_count("n_backgrounds", n_backgrounds, 2, 10_000)
+    require_count("n_decoys", n_decoys, 1, 100_000)
+    readout = Readout(adata, model, mod)
+    cells, labelled = readout.adata, get.motifs(motifs, taxon=readout.taxon)
+    require_memory(
+        4 * cells.n_obs * len(labelled),
+        f"The activity of {len(labelled):,} motifs in {cells.n_obs:,} cells",
+        "Name fewer `motifs`, or pass a subset of the cells.",
+    )
+    generator = np.random.default_rng(rng)
+    insertions = Insertions(readout.reader, readout.sample_peaks(n_backgrounds, generator), generator)
+    effects = _measure(insertions, list(labelled.values()), n_decoys, jaspar(readout.taxon))
+    weights, table = readout.weights(specific=True), _describe(labelled)
+
+    cells.obsm[key_added] = pd.DataFrame(
+        weights @ effects.means.T, index=cells.obs_names, columns=list(labelled), copy=False
+    )
+    cells.obsm[f"{key_added}_weights"] = weights
+    cells.uns[key_added] = {
+        "params": {"n_backgrounds": n_backgrounds, "taxon": readout.taxon},
+        "beats_baseline": readout.beats_baseline,
+        "motifs": table,
+        "effects": asdict(effects),
+    }
+    logger.info("Added obsm[%r] for %d motifs.", key_added, len(labelled))
+
+
+def _measure(insertions: Insertions, motifs: list[Motif], n_decoys: int, known: list[Motif]) -> MotifEffects:
+    n_each = -(-n_decoys // len(motifs))
+    means, covariances = [], []
+    decoy_orders = insertions.decoy_orders(motifs, n_each, known + [m for m in motifs if m.family is None])
+    for motif, orders in zip(tqdm(motifs, "Motifs", delay=3, leave=False), decoy_orders, strict=True):
+        effects = insertions.effects(motif, list(orders))
+        means.append(effects.mean(axis=1))
+        covariances.append(np.atleast_2d(np.cov(effects[0], rowvar=False)) / effects.shape[1])
+    widths = np.array([len(motif) for motif in motifs])
+    return MotifEffects(
+        means=np.stack([mean[0] for mean in means]),
+        covariances=np.array(covariances, dtype=np.float32),
+        widths=widths,
+        decoy_means=np.concatenate([mean[1:] for mean in means]),
+        decoy_widths=widths.repeat(n_each),
+    )
+
+
+def _describe(labelled: dict[str, Motif]) -> pd.DataFrame:
+    labels, motifs = list(labelled), list(labelled.values())
+    families = [motif.family for motif in motifs]
+    if None in families:
+        families = [families[head] or labels[head] for head in family_heads(similarity(motifs, motifs))]
+    rows = [(m.id, m.name, family, len(m)) for m, family in zip(motifs, families, strict=True)]
+    return (
+        pd.DataFrame(rows, columns=["id", "name", "family", "width"]).assign(motif=labels).rename(index=str)
+    )
