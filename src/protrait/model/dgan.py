@@ -48,9 +48,9 @@ class DGAN(CountModel):
         - `n_factors`: width of a linear layer before the genes. 32; 0.
         - `n_components`: Gaussians in the learned prior. 30; 0 for the standard normal.
         - `kl_weight`: the coefficient of the KL term. 1.
-        - `input_dropout`: share of genes hidden from the encoder in each step. 0.3; 0.
-        - `learning_rate`, `anneal`: 0.01 with a cosine decay; a constant 0.001.
-        - `batch_size`: 128; 100.
+        - `input_dropout`: share of genes hidden from the encoder in each step. 0.2; 0.
+        - `learning_rate`, `anneal`: 0.02 with a cosine decay; a constant 0.001.
+        - `batch_size`: `None` for a tenth of the cells, from 32 to 128; 100.
         - `epochs`: `None` to follow the number of cells and stop early; 50.
         - `max_cells`: above this many cells, training uses a sample that keeps rare ones. 20,000.
         - `holdout`: `"molecules"`, `"entries"`, or `"auto"` for molecules if the counts look like UMIs.

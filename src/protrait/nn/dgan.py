@@ -29,10 +29,10 @@ class DGANConfig:
     n_components: int = 30
     activation: Literal["silu", "tanh"] = "silu"
     kl_weight: float = 1.0
-    input_dropout: float = 0.3
-    learning_rate: float = 1e-2
+    input_dropout: float = 0.2
+    learning_rate: float = 2e-2
     anneal: bool = True
-    batch_size: int = 128
+    batch_size: int | None = None
     epochs: int | None = None
     max_cells: int = 20_000
     holdout: Literal["auto", "molecules", "entries"] = "auto"
@@ -115,7 +115,7 @@ class DGANModule(FittedModule):
         return self.vae.encode(inputs.features, inputs.covariates)[0]
 
     def factors(self, inputs: EncoderCells) -> Tensor:
-        """Return folds x cells x factors. Each gene is predicted from the fold that hides it from the encoder."""
+        """Return folds x cells x factors. Each gene uses the fold that hides it."""
         return self.vae.factors_without(self.folds, inputs.features, inputs.covariates)
 
     def decoded(self, inputs: EncoderCells) -> Tensor:

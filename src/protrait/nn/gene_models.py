@@ -7,9 +7,10 @@ from protrait.io.counts import Chunk
 from protrait.nn.fitted import FittedModule
 from protrait.nn.negative_binomial import surprise
 
-# A count this many nats beyond its gene's noise is kept as seen: it may mark cells that training never met.
-_OUTLIER_NATS = 12.0
-# Structured genes are rescaled by at most this much so that the others can stay exactly flat.
+# A count far beyond its gene's noise is kept as seen: it may mark cells that training never met. That sets
+# in at these many nats, later for Poisson genes so that chance leaves them flat, and is whole after a ramp.
+_OUTLIER_NATS, _POISSON_OUTLIER_NATS, _OUTLIER_RAMP = 6.0, 11.0, 4.0
+# Where structured genes hold under half the molecules, they are rescaled by at most this much.
 _MAX_ADJUSTMENT = 0.1
 
 
@@ -38,7 +39,8 @@ class GeneModels(FittedModule):
         genes, columns, counts = self._entries(cells.counts)
         counts, prior, dispersion = counts / unit, expected[genes, columns], self.dispersion[genes]
         posterior = prior * (1 + dispersion * counts) / (1 + dispersion * prior)
-        posterior.lerp_(counts, torch.sigmoid(surprise(counts, prior, dispersion) - _OUTLIER_NATS))
+        onset = torch.where(dispersion > 0, _OUTLIER_NATS, _POISSON_OUTLIER_NATS)
+        posterior.lerp_(counts, ((surprise(counts, prior, dispersion) - onset) / _OUTLIER_RAMP).clamp_(0, 1))
         missing = None if cells.missing is None else self._entries(cells.missing)[:2]
         imputed = None if missing is None else expected[missing]
 
@@ -71,8 +73,12 @@ class GeneModels(FittedModule):
         is_structured = torch.zeros_like(self.dispersion).index_fill_(0, self.structured, 1)
         kinds = torch.stack([is_structured, 1 - is_structured])
         structured, flat = kinds @ expected
-        change = (total - structured - flat) / torch.maximum(structured, total / 3)
-        structured_scale = 1 + change.clamp(-_MAX_ADJUSTMENT, _MAX_ADJUSTMENT)
+        gap = total - structured - flat
+        if kinds[1] @ self.log_shares.exp().mean(dim=1) < 0.5:
+            structured_scale = (1 + gap / structured.clamp(min=1e-30)).clamp(0.1, 10)
+        else:
+            change = gap / torch.maximum(structured, total / 3)
+            structured_scale = 1 + change.clamp(-_MAX_ADJUSTMENT, _MAX_ADJUSTMENT)
         flat_scale = ((total - structured_scale * structured) / flat.clamp(min=1e-30)).clamp(0.2, 1.25)
         scales = torch.stack([structured_scale, flat_scale])
         scales *= total / (structured_scale * structured + flat_scale * flat)

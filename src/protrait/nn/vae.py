@@ -100,7 +100,7 @@ class Prior(nn.Module):
         self.requires_grad_(sizes.n_components > 0)
 
     def divergence(self, mean: Tensor, log_variance: Tensor) -> Tensor:
-        """Return each posterior's KL divergence from the prior; for a mixture, its variational upper bound."""
+        """Return each posterior's KL divergence from the prior; for a mixture, an upper bound."""
         variance = log_variance.exp()
         if not len(self.logits):
             return (mean.square() + variance - log_variance - 1).sum(dim=1) / 2

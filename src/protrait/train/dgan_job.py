@@ -10,7 +10,7 @@ from protrait.train.cell_sample import row_blocks, take
 from protrait.train.dgan_plan import DGANPlan
 from protrait.train.dgan_start import start_module
 from protrait.train.gene_fit import fit_genes
-from protrait.train.held_out import hold_out, log_likelihoods, reads_per_molecule, scored_entries
+from protrait.train.count_split import hold_out, log_likelihoods, reads_per_molecule, scored_entries
 
 _TEST_SHARE, _VALIDATION_SHARE = 0.04, 0.08
 _VALIDATION_CELLS = 1000

@@ -12,14 +12,16 @@ from protrait.io.counts import Chunk
 from protrait.nn.dgan import DGANModule
 from protrait.nn.gene_inputs import EncoderCells
 from protrait.nn.negative_binomial import moment_dispersion, summed_loss
-from protrait.train.held_out import HeldOut, log_likelihoods, scored_entries
+from protrait.train.count_split import HeldOut, log_likelihoods, scored_entries
 from protrait.train.plan import TrainingPlan
 
-_EPOCHS, _MIN_STEPS, _MAX_STEPS = 30, 200, 4000
+_EPOCHS, _MIN_STEPS, _MAX_STEPS = 30, 300, 4000
+_BATCH_SIZES = (32, 128)
 _WARM_UP = 0.1
-_PRIOR_SPEED = 3.0
+
+_PRIOR_SPEED = 10.0
 # Precisions of the Gaussian priors on the decoder's loadings and on its depth and batch effects.
-_LOADING_PRECISION, _DEPTH_PRECISION, _BATCH_PRECISION = 10.0, 3.0, 30.0
+_LOADING_PRECISION, _DEPTH_PRECISION, _BATCH_PRECISION = 100.0, 3.0, 30.0
 # Drawing a fresh dropout mask would take a fifth of each step, so each is a window on this many rows.
 _MASK_ROWS = 1024
 
@@ -41,7 +43,8 @@ class DGANPlan(TrainingPlan):
         seed: int,
     ) -> None:
         config, n_cells = module.config, len(data.depth)
-        steps = math.ceil(n_cells / config.batch_size)
+        self.batch_size = min(config.batch_size or int(np.clip(n_cells // 10, *_BATCH_SIZES)), n_cells)
+        steps = math.ceil(n_cells / self.batch_size)
         planned = math.ceil(min(max(_EPOCHS * steps, _MIN_STEPS), _MAX_STEPS) / steps)
         self.max_epochs = max_epochs or config.epochs or planned
         # The learning rate is still high half-way, so a pause in progress there says little.
@@ -60,7 +63,7 @@ class DGANPlan(TrainingPlan):
         self.held = self.held.to(self.device)
         self.scored = None if self.scored is None else self.scored.to(self.device)
         if dropout := self.module.config.input_dropout:
-            shape = (_MASK_ROWS + self.module.config.batch_size, self.data.features.shape[1])
+            shape = (_MASK_ROWS + self.batch_size, self.data.features.shape[1])
             kept = np.random.default_rng(self.seed).random(shape, np.float32) >= dropout
             self.masks = torch.from_numpy(kept).to(self.device) / (1 - dropout)
 
@@ -81,13 +84,13 @@ class DGANPlan(TrainingPlan):
         return loss / len(batch) + (self._penalty() / len(self.data.depth) if config.models_counts else 0)
 
     def validate(self) -> dict[str, float]:
-        """Score the denoised counts on held-out ones, in bits per molecule, and update the dispersions."""
+        """Score the decoded counts on held-out ones, in bits per molecule, and update the dispersions."""
         module, cells = self.module, self.validation_data
         predicted = module.decoded(cells)
         if module.config.models_counts:
             mean = predicted if cells.observed is None else predicted * cells.observed
             module.dispersion.copy_(moment_dispersion(cells.counts, mean, dim=0))
-            predicted = predicted * (1 + module.dispersion * cells.counts) / (1 + module.dispersion * mean)
+
         else:
             predicted = module.inputs.counts_from(predicted, self.validation_cells)
         gains = log_likelihoods(

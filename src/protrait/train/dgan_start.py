@@ -14,7 +14,8 @@ from protrait.train.cell_sample import gene_shares, row_blocks, take
 _MIN_CELLS = 3
 _MIN_LATENT = 3
 # A component counts as signal when it stands this far above the largest that noise would give.
-_NOISE_MARGIN = 1.15
+_NOISE_MARGIN = 1.07
+
 # Added to each gene's standard deviation, so that scaling does not blow up the rarest genes.
 _SPREAD_FLOOR = 0.05
 _INPUT_NORM = 3.0
@@ -36,8 +37,9 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
     del logged
     data = inputs(cells)
 
+    detrended = _without_depth(data)
     n_pcs = min(max(config.n_pcs, config.n_latent or 0), *data.features.shape) if config.n_pcs else 0
-    n_latent = config.n_latent or _signal_rank(data.features, config.n_pcs or 32)
+    n_latent = config.n_latent or _signal_rank(detrended, config.n_pcs or 32)
     module.build(
         Architecture(
             n_genes=len(inputs.genes),
@@ -50,7 +52,7 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
             activation=config.activation,
         )
     )
-    latent = _start_encoder(module, data) if n_pcs else torch.zeros(len(data.depth), n_latent)
+    latent = _start_encoder(module, data, detrended) if n_pcs else torch.zeros(len(data.depth), n_latent)
     if config.models_counts:
         _start_decoder(module, data, latent, torch.from_numpy(cells.batches))
     return data
@@ -104,19 +106,25 @@ def _scale_to_unit_range(module: DGANModule, logged: EncoderCells, _: np.ndarray
     module.inputs.centres, module.inputs.scales = low[None], 1 / (high - low).clamp(min=1e-3)
 
 
+def _without_depth(data: EncoderCells) -> Tensor:
+    """Return the features less their trend in log depth, which logs of sparse counts always have."""
+    trend = torch.nn.functional.normalize(data.depth.log() - data.depth.log().mean(), dim=0, eps=1e-3)
+    return torch.addr(data.features, trend, trend @ data.features, alpha=-1)
+
+
 def _signal_rank(features: Tensor, max_rank: int) -> int:
     """Count the components above the Marchenko-Pastur edge, with the genes scaled to even out their noise."""
     spread = features.std(dim=0, correction=0)
-    scales = 1 / (spread + 0.25 * spread.median() + 1e-9)
+    scales = 1 / (spread + 0.1 * spread.median() + 1e-9)
     singular = torch.svd_lowrank(features * scales, min(max_rank + 8, *features.shape), niter=2)[1]
     edge = (spread * scales).square().mean().sqrt() * sum(size**0.5 for size in features.shape)
     return min(max(int((singular > _NOISE_MARGIN * edge).sum()), _MIN_LATENT), max_rank)
 
 
-def _start_encoder(module: DGANModule, data: EncoderCells) -> Tensor:
+def _start_encoder(module: DGANModule, data: EncoderCells, detrended: Tensor) -> Tensor:
     """Make the posterior mean the leading principal components, at unit variance, and return them."""
     encoder, prior, sizes = module.vae.encoder, module.vae.prior, module.vae.sizes
-    _, singular, axes = torch.svd_lowrank(data.features, min(sizes.n_pcs + 8, *data.features.shape), niter=2)
+    _, singular, axes = torch.svd_lowrank(detrended, min(sizes.n_pcs + 8, *data.features.shape), niter=2)
     spread = singular[: sizes.n_pcs] / len(data.depth) ** 0.5
     spread = spread.clamp(min=1e-2 * float(spread[0]) + 1e-3)
     gains = 2 / (spread * spread[0]).sqrt()

@@ -15,10 +15,12 @@ from protrait.train.gene_tests import GeneBlock, batch_evidence, directions_to_t
 
 _BLOCK_VALUES = 2**20
 _NEWTON_STEPS = 5
+
 # No step raises a log mean by more than this.
 _MAX_STEP = 3.0
 # Each gene's prior variances start here, and the start weighs as much as this many coefficients.
-_BATCH_VARIANCE, _PRIOR_WEIGHT = 0.03, 4.0
+_BATCH_VARIANCE, _PRIOR_WEIGHT = 0.003, 2.0
+_PSEUDOCOUNT = 5
 _DISPERSIONS = torch.logspace(-2.25, 2.25, 10)
 # A gene without structure is taken as Poisson unless overdispersion gains it this many nats.
 _OVERDISPERSED_NATS = 2.7
@@ -191,7 +193,9 @@ def _factor_basis(module: DGANModule, factors: Tensor) -> tuple[Tensor, Tensor]:
 
 def _batch_offsets(block: GeneBlock, log_share: Tensor, evidence: Tensor) -> Tensor:
     expected = block.per_batch(block.exposure) * log_share.exp()[:, None]
-    return evidence[:, None] * ((block.per_batch(block.counts) + 1) / (expected + 1)).log()
+    return (
+        evidence[:, None] * ((block.per_batch(block.counts) + _PSEUDOCOUNT) / (expected + _PSEUDOCOUNT)).log()
+    )
 
 
 def _evidence_update(coefficients: Tensor, shrinkage: Tensor, start: float) -> Tensor:

@@ -13,7 +13,9 @@ from protrait.nn.negative_binomial import moment_dispersion
 _FLAT_ABOVE, _FREE_BELOW = 0.02, 0.002
 _TESTED_RANKS = (2, 4, 8, 16, 32)
 # The nested tests overlap, so they count as fewer.
-_EFFECTIVE_TESTS = 3
+_EFFECTIVE_TESTS = 2
+# A false batch offset correlates with every true one, so batches need stronger evidence.
+_BATCH_CAUTION = 20
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def batch_evidence(block: GeneBlock) -> Tensor:
     expected = shares * exposures
     statistic = ((block.per_batch(block.counts) - expected).square() / expected.clamp(min=0.5)).sum(dim=1)
     freedom = ((exposures > 0).sum(dim=1) - 1).clamp(min=1)
-    return _fade(_chi_square_tail(statistic / inflation.clamp(min=1), freedom))
+    return _fade(_BATCH_CAUTION * _chi_square_tail(statistic / inflation.clamp(min=1), freedom))
 
 
 def _score_test(block: GeneBlock, exposure: Tensor, directions: Tensor) -> Tensor:
