@@ -3,8 +3,6 @@
 import hashlib
 import os
 import shlex
-import zlib
-from gzip import BadGzipFile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +10,7 @@ import pyfaidx
 
 from protrait.io.cache import cache_folder
 from protrait.io.fasta_index import fai_text, gzi_bytes, is_bgzf_header
-from protrait.io.text import GZIP_MAGIC, open_binary
+from protrait.io.text import DAMAGED_GZIP, GZIP_MAGIC, open_binary
 
 
 class Fasta:
@@ -78,5 +76,5 @@ def _build_indexes(path: Path, compressed: bool) -> dict[str, bytes]:
         indexes = {"gzi": gzi_bytes(path)} if compressed else {}
         with open_binary(path) as file:
             return indexes | {"fai": fai_text(file).encode()}
-    except (ValueError, EOFError, BadGzipFile, zlib.error) as error:
+    except (ValueError, *DAMAGED_GZIP) as error:
         raise ValueError(f"Cannot read {path} as a FASTA file: {error}") from error

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import py2bit
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from protrait.io.fasta import Fasta
@@ -16,9 +15,7 @@ from protrait.seq.alphabet import N, encode
 from protrait.seq.regions import contig_key
 
 _TWO_BIT_MAGIC = bytes.fromhex("4327411a")
-# Reading through a gap of this many bases costs about as much as one more call.
-_LONGEST_GAP = 2_000
-_LONGEST_READ = 4_000_000
+_BLOCK_BASES = 1 << 19
 
 
 class Genome:
@@ -61,14 +58,13 @@ class Genome:
         starts = np.asarray(starts, dtype=np.int64)
         windows = np.full((len(starts), length), N, dtype=np.uint8)
         for contig, rows in self._rows_by_contig(contigs):
+            # In file order, each compressed block is unpacked once.
             rows = rows[np.argsort(starts[rows])]
-            for run in _nearby_runs(rows, starts[rows], length):
-                first = int(starts[run[0]])
-                span = self._padded(contig, first, int(starts[run[-1]]) + length)
-                if len(run) == 1:
-                    windows[run[0]] = span
-                else:
-                    windows[run] = sliding_window_view(span, length)[starts[run] - first]
+            for block in np.array_split(rows, len(rows) * length // _BLOCK_BASES + 1):
+                letters = "".join(
+                    self._padded(contig, start, start + length) for start in starts[block].tolist()
+                )
+                windows[block] = encode(letters).reshape(len(block), length)
         return windows
 
     def close(self) -> None:
@@ -87,20 +83,11 @@ class Genome:
             if (contig := self.resolve(str(name))) is not None:
                 yield contig, rows
 
-    def _padded(self, contig: str, start: int, end: int) -> np.ndarray:
+    def _padded(self, contig: str, start: int, end: int) -> str:
         low, high = max(start, 0), min(end, self.lengths[contig])
-        if (low, high) == (start, end):
-            return encode(self._source.read(contig, start, end))
-        span = np.full(end - start, N, dtype=np.uint8)
-        if low < high:
-            span[low - start : high - start] = encode(self._source.read(contig, low, high))
-        return span
-
-
-def _nearby_runs(rows: np.ndarray, starts: np.ndarray, length: int) -> list[np.ndarray]:
-    """Split rows, sorted by start, into runs that one read serves."""
-    breaks = (np.diff(starts) > length + _LONGEST_GAP) | (np.diff(starts // _LONGEST_READ) > 0)
-    return np.split(rows, np.flatnonzero(breaks) + 1)
+        if low >= high:
+            return "N" * (end - start)
+        return "N" * (low - start) + self._source.read(contig, low, high) + "N" * (end - high)
 
 
 class _TwoBit:

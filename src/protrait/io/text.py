@@ -5,16 +5,17 @@ import gzip
 import io
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 GZIP_MAGIC = b"\x1f\x8b"
+DAMAGED_GZIP = (EOFError, gzip.BadGzipFile, zlib.error)
 SEPARATORS = ("\t", ";", "|", ",", " ")
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 2_000_000
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 200_000
 
 
 def open_binary(path: str | PathLike[str]) -> IO[bytes]:
@@ -39,7 +40,7 @@ def numbered_lines(path: str | PathLike[str]) -> Iterator[tuple[int, str]]:
                     yield number, line.rstrip("\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except DAMAGED_GZIP as error:
         raise ValueError(f"{path} is damaged or cut short ({error}); download it again.") from error
 
 
@@ -85,14 +86,16 @@ def open_table(path: str | PathLike[str], *, comments: tuple[str, ...] = ()) -> 
     Titles and headers stay in: only the caller knows what a row of its data looks like.
     """
     lines = (entry for entry in numbered_lines(path) if not entry[1].startswith(comments))
-    head = list(_sample(lines))
+    head = first_lines(lines)
     return Table(find_separator([line for _, line in head]), chain(head, lines))
 
 
-def _sample(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    characters = 0
-    for count, entry in enumerate(islice(lines, _SAMPLE_LINES), 1):
-        yield entry
+def first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Take enough lines to show a table's layout: fewer when they are long."""
+    head, characters = [], 0
+    for entry in islice(lines, _SAMPLE_LINES):
+        head.append(entry)
         characters += len(entry[1])
-        if characters > _SAMPLE_CHARACTERS and count > 2:
-            return
+        if characters > _SAMPLE_CHARACTERS and len(head) >= 10:
+            break
+    return head

@@ -1,5 +1,7 @@
 """Where an AnnData's peaks lie."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -19,11 +21,9 @@ def peak_coordinates(adata: AnnData, genome: Genome) -> pd.DataFrame:
     if adata.n_vars == 0:
         raise ValueError("The data hold no peaks.")
     columns = _coordinate_columns(adata.var)
-    # Names go first: columns may be left over from an earlier call, before the peaks were lifted over.
-    if columns is None or _names_are_regions(adata.var_names, genome):
-        contigs, starts, ends = _from_names(adata)
-    else:
-        contigs, starts, ends = _from_columns(adata.var[columns])
+    contigs, starts, ends = (
+        _from_names(adata) if columns is None else _from_either(adata.var[columns], genome)
+    )
     chrom = pd.Categorical(contigs, categories=pd.Index(pd.unique(contigs), dtype=object))
     return pd.DataFrame({"chrom": chrom, "start": starts, "end": ends}, index=adata.var_names)
 
@@ -34,9 +34,13 @@ def _coordinate_columns(var: pd.DataFrame) -> list[str] | None:
     return [matches[0] for matches in found] if all(found) else None
 
 
-def _names_are_regions(names: pd.Index, genome: Genome) -> bool:
-    regions = [match_region(str(name)) for name in names]
-    return all(regions) and any(genome.resolve(region.contig) for region in regions if region)
+def _from_either(table: pd.DataFrame, genome: Genome) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Prefer the names: columns may be left from an earlier call, before the peaks were lifted over."""
+    with suppress(ValueError):
+        contigs, starts, ends = parse_regions(table.index)
+        if genome.contig_lengths(contigs).any():
+            return contigs, starts, ends
+    return _from_columns(table)
 
 
 def _from_names(adata: AnnData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

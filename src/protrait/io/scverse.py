@@ -1,0 +1,62 @@
+"""AnnData and MuData, stored as HDF5 or Zarr."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anndata as ad
+import h5py
+import mudata
+import zarr
+from anndata import AnnData
+from anndata.io import read_elem, sparse_dataset
+from mudata import MuData
+
+_ANNOTATIONS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp")
+
+
+def read(path: Path, *, backed: bool) -> AnnData | MuData:
+    """Read a store whole, or with its matrices left on disk."""
+    root = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+    if "obs" not in root and "mod" not in root:
+        raise ValueError(f"The Zarr store {path} holds neither an AnnData nor a MuData.")
+    if backed:
+        # anndata's own backed mode loads the layers, and does not cover Zarr.
+        return _mudata(root, _on_disk) if "mod" in root else _anndata(root, _on_disk)
+    if path.is_dir():
+        # mudata's reader loses `raw`.
+        return _mudata(root, read_elem) if "mod" in root else ad.read_zarr(path)
+    with root:
+        is_multimodal = "mod" in root
+    return mudata.read_h5mu(path) if is_multimodal else ad.read_h5ad(path)
+
+
+def _mudata(root: Any, load_matrix: Callable) -> MuData:
+    order = root["mod"].attrs.get("mod-order", ())
+    names = [*(name for name in order if name in root["mod"]), *root["mod"]]
+    modalities = {str(name): _anndata(root["mod"][name], load_matrix) for name in dict.fromkeys(names)}
+    shared = _read_all(root, (*_ANNOTATIONS, "obsmap", "varmap"))
+    return MuData(modalities, axis=root.attrs.get("axis", 0), **shared)
+
+
+def _anndata(group: Any, load_matrix: Callable) -> AnnData:
+    if "encoding-type" not in group["obs"].attrs:
+        raise ValueError(
+            "This file's layout predates anndata 0.7. Read it without `backed`, and write it anew."
+        )
+    parts = _read_all(group, _ANNOTATIONS)
+    if "X" in group:
+        parts["X"] = load_matrix(group["X"])
+    if "layers" in group:
+        parts["layers"] = {name: load_matrix(group["layers"][name]) for name in group["layers"]}
+    if "raw/X" in group:
+        parts["raw"] = {"X": load_matrix(group["raw/X"]), **_read_all(group["raw"], ("var", "varm"))}
+    return AnnData(**parts)
+
+
+def _read_all(group: Any, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: read_elem(group[key]) for key in keys if key in group}
+
+
+def _on_disk(element: Any) -> Any:
+    return element if isinstance(element, h5py.Dataset | zarr.Array) else sparse_dataset(element)

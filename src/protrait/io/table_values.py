@@ -1,0 +1,105 @@
+"""Turn a count table's lines into names and numbers."""
+
+import re
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from protrait.io.table_layout import MISSING, Layout
+from protrait.io.text import split_fields
+
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"[-+]?[\d.,]*([.,])\d+(?:e[-+]?\d+)?", re.IGNORECASE)
+_SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+class RowParser:
+    """Reads blocks of lines: plain ones in C, and the others field by field."""
+
+    def __init__(self, layout: Layout, separator: str, decimal: str | None) -> None:
+        self._layout, self._separator, self._decimal = layout, separator, decimal
+        self._count_columns = layout.count_columns
+        # Semicolons come from the locales that write a thousand as 1.000.
+        self._doubtful_marks = ",." if separator == ";" else ","
+        text_columns = set(layout.text_columns)
+        columns = range(len(layout.headings))
+        self._runs = [
+            (is_text, len(list(run))) for is_text, run in groupby(columns, text_columns.__contains__)
+        ]
+
+    def parse(self, lines: list[tuple[int, str]]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lines' text columns and their counts."""
+        # Integers parse faster, and NumPy reads every point as a decimal point.
+        points_are_decimal = self._decimal == "." or (
+            self._decimal is None and "." not in self._doubtful_marks
+        )
+        for number_type in (np.int64, np.float64) if points_are_decimal else (np.int64,):
+            try:
+                return self._parse_plain([line for _, line in lines], number_type)
+            except ValueError:
+                continue
+        return self._parse_fields(lines)
+
+    def _parse_plain(self, lines: list[str], number_type: type) -> tuple[np.ndarray, np.ndarray]:
+        dtype = [
+            (str(i), object if is_text else number_type, (n,)) for i, (is_text, n) in enumerate(self._runs)
+        ]
+        delimiter = None if self._separator == " " else self._separator
+        lines = [line.rstrip(self._separator) for line in lines]
+        records = np.loadtxt(lines, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=1)
+        if len(records) != len(lines):
+            raise ValueError("An open quote joined lines.")
+        texts = [records[str(i)] for i, (is_text, _) in enumerate(self._runs) if is_text]
+        counts = [records[str(i)] for i, (is_text, _) in enumerate(self._runs) if not is_text]
+        return np.hstack([np.empty((len(lines), 0), object), *texts]), np.hstack(counts)
+
+    def _parse_fields(self, lines: list[tuple[int, str]]) -> tuple[np.ndarray, np.ndarray]:
+        fields = np.array([self._split(*entry) for entry in lines], dtype=object)
+        written = fields[:, self._count_columns]
+        codes, spellings = pd.factorize(written.ravel())
+        self._decimal = self._decimal or next(filter(None, map(_decimal_mark, spellings)), None)
+        values = np.empty(len(spellings))
+        for code, text in enumerate(spellings):
+            try:
+                values[code] = self._number(text)
+            except ValueError as error:
+                row, column = divmod(int(np.argmax(codes == code)), written.shape[1])
+                heading = self._layout.headings[self._count_columns[column]]
+                raise ValueError(f"line {lines[row][0]:,} has {text!r} under {heading!r}, {error}") from None
+        return fields[:, self._layout.text_columns], values[codes].reshape(written.shape)
+
+    def _split(self, number: int, line: str) -> list[str]:
+        width = len(self._layout.headings)
+        # The marker keeps empty fields at the end, which tell missing values from a line cut short.
+        fields = split_fields(f"{line}{self._separator}end", self._separator)[:-1]
+        if len(fields) < width or any(fields[width:]):
+            raise ValueError(
+                f"line {number:,}, which starts {line[:30]!r}, has {len(fields):,} fields where the table "
+                f"has {width:,}. Complete it, or quote names that hold {self._separator!r}."
+            )
+        return fields[:width]
+
+    def _number(self, text: str) -> float:
+        if text.lower() in MISSING:
+            return np.nan
+        if self._decimal is None and _EITHER_WAY.fullmatch(text) and text[-4] in self._doubtful_marks:
+            raise ValueError('which may hold thousands or decimals; pass `decimal="."` or `decimal=","`.')
+        decimal = self._decimal or "."
+        if (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal:
+            text = text.replace(grouped[1], "")
+        try:
+            # Swapping the marks makes a stray point fail, where decimals follow a comma.
+            return float(text.translate(_SWAP_MARKS) if decimal == "," else text)
+        except ValueError:
+            raise ValueError("which is no number. Correct it, or write NA if it is missing.") from None
+
+
+def _decimal_mark(text: str) -> str | None:
+    """Return the decimal mark that a value proves, if any."""
+    fraction = _FRACTION.fullmatch(text)
+    if fraction is None or _EITHER_WAY.fullmatch(text):
+        return None
+    mark = fraction[1]
+    return mark if text.count(mark) == 1 else ",.".replace(mark, "")
