@@ -6,31 +6,34 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
 from mudata import MuData
+from scipy import sparse
 
 from protrait._access import Data, obs_groups
 from protrait.io.counts import Chunk
 from protrait.io.jaspar import representatives
+from protrait.metrics.louvain import louvain
+from protrait.metrics.neighbors import connectivities, nearest_neighbors
 from protrait.model.base import CountModel
 from protrait.model.protrait_config import PRESETS, ProtraitConfig
 from protrait.model.results import block_rows, group_means, stack
 from protrait.model.schema import Schema
-from protrait.model.sequences import genome_places, has_sequence, peak_windows, stored_sequences
+from protrait.model.sequences import as_codes, has_sequence, stored_sequences, training_sequences
 from protrait.nn.accessibility import AccessibilityModule, probabilities
 from protrait.nn.encoder import SequenceEncoder
 from protrait.nn.motif_scan import FILTER_WIDTH
 from protrait.nn.stem import MotifStem
-from protrait.seq.alphabet import centred, encode
+from protrait.train.dropouts import DropoutSearch
 from protrait.train.encoder_plan import EncoderPlan, JointPlan, PeakPlan, start_from_ridge
 from protrait.train.held_out import METRICS
-from protrait.train.open_peaks import OpenPeaks, fingerprints, sum_open
-from protrait.train.peak_windows import split_peaks
+from protrait.train.open_peaks import OpenPeaks
+from protrait.train.placement import CellPlacer
 from protrait.train.protrait_fit import Fit, Sequences
 
 logger = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ _PEAK_BUDGET, _FEWEST_EPOCHS, _MOST_EPOCHS = 1_200_000, 4, 60
 # On few peaks an epoch is too short to judge, so patience lasts at least this many steps.
 _PATIENT_STEPS = 200
 _CONVINCING_ERRORS = 2
+_N_NEIGHBORS = 15
 
 
 class PROTRAIT(CountModel):
@@ -189,7 +193,10 @@ class PROTRAIT(CountModel):
             **trainer_kwargs,
         }
         peak_keys = self.module.peak_keys.cpu().numpy() if self.is_trained_ else self._peak_keys()
-        matrix, sequences = OpenPeaks(self._counts(None)), self._sequences()
+        matrix, sequences = OpenPeaks(self._counts(None)), None
+        if self.schema.use_sequence and self.config.length:
+            adata = self.schema.anndata(self.adata)
+            sequences = training_sequences(adata, self.schema.features, self.config.length, self.seed)
         fit = Fit(matrix, sequences, peak_keys, n_batches=self.schema.n_batches, seed=self.seed)
         self.module.cpu()
         if self.config.joint:
@@ -272,16 +279,6 @@ class PROTRAIT(CountModel):
     def _peak_keys(self) -> np.ndarray:
         return pd.util.hash_array(np.array(self.schema.var_names, dtype=object)).view(np.int64)
 
-    def _sequences(self) -> Sequences | None:
-        if not (self.schema.use_sequence and self.config.length):
-            return None
-        adata = self.schema.anndata(self._data(None))
-        columns = adata.var_names.get_indexer(self.schema.features)
-        windows, present = peak_windows(adata, columns, self.config.length), has_sequence(adata)[columns]
-        places = genome_places(adata.var.iloc[columns[present]])
-        parts = split_peaks(places, self.config.length, np.random.default_rng(self.seed))
-        return Sequences(windows, present, *(np.flatnonzero(present)[part] for part in parts))
-
     def _report(self) -> None:
         scores = self.evaluate()
         parts = [
@@ -345,7 +342,7 @@ class PROTRAIT(CountModel):
         self._require_trained()
         if adata is None and self.adata is None:
             return self.module.cells
-        place = _CellPlacer(self.module)
+        place = CellPlacer(self.module)
         return torch.cat([place(chunk) for chunk in self._counts(adata).chunks()])
 
     @property
@@ -365,11 +362,14 @@ class PROTRAIT(CountModel):
         out: str | Path | None = None,
         overwrite: bool = False,
         transform_batch: str | None = None,
+        method: Literal["posterior", "mixture"] | None = None,
+        cluster_key: str | None = None,
+        threshold: float = 0.5,
     ) -> np.ndarray | pd.DataFrame | Path:
         """Return denoised accessibility, from 0 to 1.
 
         An observed peak stays 1. A zero gets the probability that it would have been seen at one reference
-        depth, the same for all cells.
+        depth, the same for all cells; under the paper preset, at the cell's own depth.
 
         Parameters
         ----------
@@ -385,23 +385,38 @@ class PROTRAIT(CountModel):
             Replace a store at `out`.
         transform_batch
             Give every cell this batch's peak offsets instead of its own batch's.
+        method
+            `"mixture"`, the paper preset's default, replaces only the entries that a Gamma-Normal mixture
+            finds to be likely dropouts. It holds the counts in memory. `"posterior"` replaces every zero.
+        cluster_key
+            For `"mixture"`, the column of `obs` with the clusters. By default, Louvain finds them.
+        threshold
+            For `"mixture"`, the dropout probability from which an entry is replaced.
 
         Returns
         -------
         A float32 array of cells x peaks; with `groupby`, a DataFrame of groups x peaks; with `out`, its path.
         """
         self._require_trained()
-        module, place = self.module, _CellPlacer(self.module)
+        module, place = self.module, CellPlacer(self.module)
         common_batch = None if transform_batch is None else self.schema.batch_codes([transform_batch])
+        method, search = method or self.config.denoiser, None
+        if method not in ("posterior", "mixture"):
+            raise ValueError(f"`method` must be 'posterior' or 'mixture', got {method!r}.")
+        if method == "mixture" and groupby is None:
+            search = self._dropout_search(adata, cluster_key, threshold)
 
         def denoise(chunk: Chunk, columns: np.ndarray) -> np.ndarray:
             cells, offsets = place(chunk), None
-            cells[:, -1] = module.reference_log_depth
+            if groupby is not None or not self.config.joint:
+                cells[:, -1] = module.reference_log_depth
             if module.batch_offsets.numel():
                 offsets = module.batch_offsets[:, columns][
                     chunk.batches if common_batch is None else common_batch
                 ]
             block = probabilities(cells, module.peak_effects[columns], offsets).cpu().numpy()
+            if search is not None:
+                return search.recover(chunk.rows, columns, block)
             if groupby is None:
                 block[chunk.counts[:, columns].nonzero()] = 1
             return block
@@ -409,6 +424,20 @@ class PROTRAIT(CountModel):
         return self._gather_denoised(
             denoise, adata, var_names=var_names, groupby=groupby, out=out, overwrite=overwrite
         )
+
+    def _dropout_search(self, adata: Data | None, cluster_key: str | None, threshold: float) -> DropoutSearch:
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"`threshold` is a probability from 0 to 1, got {threshold!r}.")
+        counts = sparse.vstack([chunk.counts for chunk in self._counts(adata).chunks()], format="csr")
+        if cluster_key is not None:
+            # Unlabelled cells, with code -1, form one more cluster.
+            clusters = obs_groups(self._data(adata), cluster_key, self.schema.mod).codes.astype(int) + 1
+        elif counts.shape[0] <= _N_NEIGHBORS:
+            clusters = np.zeros(counts.shape[0], int)
+        else:
+            neighbors = nearest_neighbors(self.get_latent_representation(adata), _N_NEIGHBORS - 1)
+            clusters = louvain(connectivities(*neighbors), seed=self.seed)
+        return DropoutSearch(counts, clusters, threshold)
 
     def predict(
         self, sequences: str | Iterable[str], *, groupby: str | None = None, adata: Data | None = None
@@ -429,7 +458,7 @@ class PROTRAIT(CountModel):
         Probabilities at each cell's own depth, cells x sequences; with `groupby`, a DataFrame.
         """
         effects, cells = (
-            self.encoder.encode(_as_codes(sequences, self.encoder.length)),
+            self.encoder.encode(as_codes(sequences, self.encoder.length)),
             self._cell_weights(adata),
         )
         if groupby is not None:
@@ -441,40 +470,3 @@ class PROTRAIT(CountModel):
         if groupby is not None:
             return group_means(blocks, groups, pd.RangeIndex(len(effects)))
         return stack(blocks, (len(cells), len(effects)), ways_out="Pass fewer sequences, or `groupby=`.")
-
-
-class _CellPlacer:
-    """Looks up training cells by their fingerprints, and projects all others."""
-
-    def __init__(self, module: AccessibilityModule) -> None:
-        self.module, self.peak_keys = module, module.peak_keys.cpu().numpy()
-        self.keys, self.rows = np.unique(module.cell_keys.cpu().numpy(), return_index=True)
-
-    def __call__(self, chunk: Chunk) -> torch.Tensor:
-        module, counts = self.module, chunk.counts
-        keys = fingerprints(counts.indptr, counts.indices, chunk.batches, self.peak_keys)
-        nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        cells = module.cells[self.rows[nearest]]
-        if len(new := np.flatnonzero(self.keys[nearest] != keys)):
-            if not module.embedder.per_peak.numel():
-                raise ValueError(
-                    f"{len(new):,} cells were not in training, and the paper's method learns weights for "
-                    "each training cell only. Use the default preset to place new cells."
-                )
-            sums = sum_open(counts[new].indptr, counts[new].indices, module.embedder.per_peak)
-            cells[new] = module.embedder(sums, torch.from_numpy(chunk.batches[new]).to(module.device))
-        return cells
-
-
-def _as_codes(sequences: str | Iterable[str], length: int) -> torch.Tensor:
-    rows = []
-    for number, sequence in enumerate([sequences] if isinstance(sequences, str) else sequences):
-        if not isinstance(sequence, str | bytes):
-            raise TypeError(f"Sequence {number} is a {type(sequence).__name__}; pass DNA strings.")
-        codes = encode(sequence[:0].join(sequence.split()))  # type: ignore[arg-type]
-        if not len(codes) or (isinstance(sequence, str) and any(map(str.isdigit, sequence[:40]))):
-            raise ValueError(
-                f"Sequence {number}, {sequence[:40]!r}, is not DNA. Pass bases, not a name or coordinates."
-            )
-        rows.append(centred(codes, length))
-    return torch.from_numpy(np.array(rows, np.uint8).reshape(-1, length))

@@ -8,7 +8,7 @@ from protrait.nn.encoder import Architecture
 
 @dataclass(frozen=True)
 class ProtraitConfig(Architecture):
-    """The encoder's architecture, and how the model is fitted. `n_latent` and `length` come from the data if None."""
+    """The architecture, and how it is fitted. If None, `n_latent` and `length` come from the data."""
 
     n_latent: int | None = None
     length: int | None = None

@@ -1,5 +1,7 @@
 """Gets the peaks' DNA and places out of an AnnData."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,9 +9,10 @@ from anndata import AnnData
 
 from protrait._access import stored
 from protrait.io.genome import Genome
-from protrait.seq.alphabet import N
+from protrait.seq.alphabet import N, centred, encode
 from protrait.seq.regions import window_starts
-from protrait.train.peak_windows import MAX_SHIFT, PeakWindows
+from protrait.train.peak_windows import MAX_SHIFT, PeakWindows, split_peaks
+from protrait.train.protrait_fit import Sequences
 
 # Further than any two places on one contig.
 _CONTIG_SPACING = 2**40
@@ -65,3 +68,26 @@ def peak_windows(adata: AnnData, columns: np.ndarray, length: int) -> PeakWindow
             starts[run] = filled + firsts[run] - firsts[run[0]] + MAX_SHIFT
             filled += size
     return PeakWindows(torch.from_numpy(letters), torch.from_numpy(starts), length)
+
+
+def training_sequences(adata: AnnData, features: pd.Index, length: int, seed: int) -> Sequences:
+    """Return the windows of the model's peaks, split into training and validation."""
+    columns = adata.var_names.get_indexer(features)
+    windows, present = peak_windows(adata, columns, length), has_sequence(adata)[columns]
+    parts = split_peaks(genome_places(adata.var.iloc[columns[present]]), length, np.random.default_rng(seed))
+    return Sequences(windows, present, *(np.flatnonzero(present)[part] for part in parts))
+
+
+def as_codes(sequences: str | Iterable[str], length: int) -> torch.Tensor:
+    """Return users' DNA strings as codes, each cropped or padded around its centre."""
+    rows = []
+    for number, sequence in enumerate([sequences] if isinstance(sequences, str) else sequences):
+        if not isinstance(sequence, str | bytes):
+            raise TypeError(f"Sequence {number} is a {type(sequence).__name__}; pass DNA strings.")
+        codes = encode(sequence[:0].join(sequence.split()))  # type: ignore[arg-type]
+        if not len(codes) or (isinstance(sequence, str) and any(map(str.isdigit, sequence[:40]))):
+            raise ValueError(
+                f"Sequence {number}, {sequence[:40]!r}, is not DNA. Pass bases, not a name or coordinates."
+            )
+        rows.append(centred(codes, length))
+    return torch.from_numpy(np.array(rows, np.uint8).reshape(-1, length))

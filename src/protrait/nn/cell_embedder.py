@@ -52,7 +52,7 @@ class CellPrior(FittedModule):
 class CellEmbedder(FittedModule):
     """From sums over a cell's open peaks to its embedding `w` and log depth `b`.
 
-    The columns of `per_peak` are the loadings, each peak's share of the noise, and whether it counts for depth.
+    `per_peak` holds each peak's loadings, its share of the noise, and whether it counts for depth.
     """
 
     per_peak: torch.Tensor
@@ -81,7 +81,7 @@ class CellEmbedder(FittedModule):
     def settle(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the embedding of posterior means, and the length that each was divided by.
 
-        Far cells come to lie near a sphere, since residuals are not on a log scale; central cells stay central.
+        Far cells end up near a sphere, since residuals are not on a log scale; central ones stay central.
         """
         states = states * self.reliability
         lengths = (states.square().sum(1, keepdim=True) + self.radius**2).sqrt()

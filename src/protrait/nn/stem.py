@@ -42,7 +42,7 @@ class MotifStem(nn.Module):
         self.norm.running_var, self.norm.running_mean = torch.var_mean(scores, dim=(0, 1), correction=0)
 
     def padded(self, codes: torch.Tensor) -> torch.Tensor:
-        """Add N to both ends, so that token `t` reads `[t * pool, (t + 1) * pool + 2 * reach)` of the result."""
+        """Add N to both ends, so that token `t` reads from `t * pool` to `(t + 1) * pool + 2 * reach`."""
         spare = -codes.shape[-1] % self.pool
         return functional.pad(codes, (self.reach + spare // 2, self.reach + spare - spare // 2), value=N)
 

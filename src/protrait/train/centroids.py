@@ -37,7 +37,7 @@ def cluster_means(points: torch.Tensor, clusters: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Centroids:
-    """Points `[w, 1]`, their log depths, and how many cells of each batch (batches x points) each stands for."""
+    """Points `[w, 1]`, their log depths, and batches x points counts of the cells that they stand for."""
 
     design: torch.Tensor
     log_depths: torch.Tensor

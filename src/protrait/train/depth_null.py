@@ -44,7 +44,7 @@ class DepthNull:
         depths, rates = knots.clone(), totals / (totals @ used).clamp(min=1)
         for _ in range(_N_ROUNDS):
             rates *= totals / (knot_cells.sum(0) @ _seen(depths, rates)).clamp(min=1e-20)
-            depths *= knots / (_seen(depths, rates) @ used).clamp(min=1e-20)
+            depths *= knots / (_seen(depths, rates) @ used).clamp(min=knots / 10 + 1e-20)
         profiles = _seen(depths, rates)
 
         expected = knot_cells @ profiles

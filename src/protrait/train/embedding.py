@@ -18,7 +18,6 @@ _FEWEST_LATENT, _MOST_LATENT = 4, 32
 _SPARE_COMPONENTS = 8
 # Cells this far from the centre, relative to the median cell, are halfway to the sphere.
 _SOFT_RADIUS = 0.5
-_RELIABILITY_POWER = 1.0
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def fit_embedding(
     embedder.per_peak = torch.cat([loadings, noise_shares[:, None], used[:, None]], dim=1)
     embedder.knots, embedder.knot_depths = null.knots, null.knot_depths
     embedder.null_scores = null.profiles @ loadings
-    embedder.reliability = leading(spectrum.reliability) ** _RELIABILITY_POWER
+    embedder.reliability = leading(spectrum.reliability)
     batches = torch.from_numpy(matrix.batches)
     _, noise, _ = embedder.project(matrix.dot(embedder.per_peak), batches)
     has_counts = null.n_open > 0
@@ -105,7 +104,7 @@ def fit_embedding(
     scores -= embedder.batch_shifts[batches]
     embedder.prior = fit_cell_prior(scores[sample], noise[sample], generator)
     states, gains = embedder.prior(scores, noise)
-    _place_axes(embedder, states[sample], None if like is None else like[sample])
+    _place_axes(embedder, states[sample], noise[sample], None if like is None else like[sample])
     embedding, lengths = embedder.settle(states)
     embedding *= has_counts[:, None]
 
@@ -122,9 +121,13 @@ def fit_embedding(
     )
 
 
-def _place_axes(embedder: CellEmbedder, states: torch.Tensor, like: torch.Tensor | None) -> None:
+def _place_axes(
+    embedder: CellEmbedder, states: torch.Tensor, noise: torch.Tensor, like: torch.Tensor | None
+) -> None:
     """Centre the embedding, and turn it to match `like`."""
-    embedder.radius = _SOFT_RADIUS * (states * embedder.reliability).norm(dim=1).median() + 1e-9
+    # Cells that differ by less than their noise are not blown up to the sphere.
+    typical = (states * embedder.reliability).square().sum(1).median()
+    embedder.radius = _SOFT_RADIUS * (typical + noise.median()).sqrt()
     embedder.centre, embedder.rotation = torch.zeros(states.shape[1]), torch.eye(states.shape[1])
     embedding, _ = embedder.settle(states)
     embedder.centre = embedding.mean(0)

@@ -22,7 +22,7 @@ from protrait.train.plan import TrainingPlan
 
 _WARM_UP_STEPS = 30
 _FILTER_RATE_FACTOR = 4.0
-_PULL_PER_EPOCH = 0.5
+_PULL_PER_EPOCH = 0.8
 _WEIGHT_DECAY = 0.05
 _START_PEAKS = 4096
 # At the start, each motif is expected to explain this small a part of the variance between peaks.

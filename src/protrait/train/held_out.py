@@ -78,7 +78,7 @@ class HeldOut:
     def denoising_score(
         self, cells: torch.Tensor, peaks: np.ndarray, effects: torch.Tensor, frequencies: torch.Tensor
     ) -> Score:
-        """Score how well each cell's hidden entries are picked out from its zeros, against the peaks' means."""
+        """Score how well hidden entries are picked out from each cell's zeros, against the peaks' means."""
         is_open, hidden, gains = self.is_open[:, peaks], self.hidden[:, peaks], []
         for start in range(0, len(self.cells), _BLOCK_CELLS):
             rows = slice(start, start + _BLOCK_CELLS)

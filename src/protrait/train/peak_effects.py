@@ -46,7 +46,7 @@ class PeakLikelihood:
 
 @dataclass
 class PeakPrior:
-    """A Gaussian mixture over kinds of peak. A kind's mean moves with the encoder's prediction by `slopes`."""
+    """A Gaussian mixture over kinds of peak, whose means follow the encoder's prediction by `slopes`."""
 
     log_shares: torch.Tensor
     means: torch.Tensor
@@ -56,7 +56,7 @@ class PeakPrior:
     def by_kind(
         self, effects: torch.Tensor, predicted: torch.Tensor, gradient: torch.Tensor, curvature: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        """Return, as peaks x kinds, the kind's probability, the step to its posterior mean, and a Cholesky factor."""
+        """Return peaks x kinds: probabilities, steps to the posterior means, and Cholesky factors."""
         precisions = torch.linalg.inv(self.covariances.double()).float()
         offsets = self.means + self.slopes * predicted[:, None] - effects[:, None]
         pulls = torch.einsum("kij,pkj->pki", precisions, offsets)

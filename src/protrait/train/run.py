@@ -88,8 +88,8 @@ def run_plan(
             plan.eval()
     if plan.diverged:
         warnings.warn(
-            f"The loss turned NaN or infinite in epoch {len(plan.history)}, so training stopped with the best "
-            "weights from before. Lower `learning_rate`.",
+            f"The loss turned NaN or infinite in epoch {len(plan.history)}, so training stopped with "
+            "the best weights from before. Lower `learning_rate`.",
             RuntimeWarning,
             stacklevel=4,
         )

@@ -20,7 +20,7 @@ _N_FREQUENCY_BINS = 20
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Unit vectors over cells, the residuals' transpose times them, and what random-matrix theory says of each."""
+    """Unit vectors over cells, their loadings on the peaks, and what random-matrix theory says of each."""
 
     cells: torch.Tensor
     peaks: torch.Tensor
@@ -122,7 +122,9 @@ def signal_shares(loadings: torch.Tensor, frequencies: torch.Tensor, used: torch
     Half of the estimate is the peak's own, and half is that of peaks as common as it.
     """
     signal = loadings.square().mean(1) - 1
-    edges = frequencies.quantile(torch.linspace(0, 1, _N_FREQUENCY_BINS + 1)[1:-1], interpolation="lower")
+    edges = frequencies[used > 0].quantile(
+        torch.linspace(0, 1, _N_FREQUENCY_BINS + 1)[1:-1], interpolation="lower"
+    )
     bins = torch.bucketize(frequencies, edges)
     typical = torch.bincount(bins, signal * used) / torch.bincount(bins, used).clamp(min=1)
     signal = ((signal + typical[bins].clamp(min=0.02)) / 2).clamp(min=0.02)
@@ -130,7 +132,7 @@ def signal_shares(loadings: torch.Tensor, frequencies: torch.Tensor, used: torch
 
 
 def _spiked_model(heights: torch.Tensor, aspect: float) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the cosine between each component and its truth, and new cells' spread over that of fitted ones."""
+    """Return each component's cosine with its truth, and new cells' spread over that of fitted ones."""
     excess = heights - aspect
     spikes = (excess + (excess.square() - 4 * aspect).sqrt()) / 2
     overlap = 1 - aspect / spikes.square()
