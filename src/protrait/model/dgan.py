@@ -354,13 +354,13 @@ class DGAN(CountModel):
                 else f"{lead:+.3f} bits"
             )
             warnings.warn(
-                f"On held-out {scores.attrs['held_out']}, DGAN is no better than shrinking the counts towards "
-                f"their gene means, {outcome}.",
+                f"On held-out {scores.attrs['held_out']}, DGAN is no better than shrinking the counts "
+                f"towards their gene means, {outcome}.",
                 UserWarning,
                 stacklevel=3,
             )
         logger.info(
-            "Trained on %s cells. Held-out %s gain %.3f bits over the gene means, and %.3f over simple shrinkage.",
+            "Trained on %s cells. Held-out %s gain %.3f bits over gene means, and %.3f over shrinkage.",
             f"{n_cells:,}",
             scores.attrs["held_out"],
             bits,

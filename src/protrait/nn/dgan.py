@@ -82,14 +82,10 @@ class DGANModule(FittedModule):
     holds_out_entries: Tensor
 
     def __init__(self, config: DGANConfig, n_batches: int) -> None:
-        super().__init__()
+        super().__init__("dispersion", "gene_scores", "standard_errors", "holds_out_entries", "architecture")
         self.config = config
         self.inputs = GeneInputs(n_batches, covariates=config.models_counts)
         self.gene_models = GeneModels()
-        for name in ("dispersion", "gene_scores", "standard_errors"):
-            self.register_buffer(name, torch.zeros(0))
-        self.register_buffer("holds_out_entries", torch.tensor(False))
-        self.register_buffer("architecture", torch.zeros(0, dtype=torch.uint8))
 
     def build(self, sizes: Architecture) -> None:
         """Make an untrained VAE."""

@@ -47,12 +47,9 @@ class GeneInputs(FittedModule):
     reads_per_molecule: Tensor
 
     def __init__(self, n_batches: int, *, covariates: bool) -> None:
-        super().__init__()
+        super().__init__("genes", "shares", "centres", "scales", "typical_depth", "reads_per_molecule")
         self.n_batches = n_batches
         self.n_covariates = 1 + n_batches * (n_batches > 1) if covariates else 0
-        self.register_buffer("genes", torch.zeros(0, dtype=torch.long))
-        for name in ("shares", "centres", "scales", "typical_depth", "reads_per_molecule"):
-            self.register_buffer(name, torch.ones(()))
 
     def forward(self, cells: Chunk) -> EncoderCells:
         """Return the encoder's view of `cells`."""
@@ -95,7 +92,7 @@ class GeneInputs(FittedModule):
 
 
 def cell_depths(cells: Chunk, shares: np.ndarray) -> np.ndarray:
-    """Return the row sums, scaled up by the share of molecules that each cell's missing genes hold on average.
+    """Return the row sums, scaled up by the usual share of each cell's missing genes.
 
     An empty cell gets a tiny depth, so that nothing is divided by zero.
     """

@@ -1,6 +1,7 @@
 """Each gene's mean and dispersion given the VAE's factors, and the posterior mean that follows."""
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from protrait.io.counts import Chunk
@@ -15,19 +16,23 @@ _MAX_ADJUSTMENT = 0.1
 
 
 class GeneModels(FittedModule):
-    """`log share = log_shares[gene, batch]`, plus `loadings . factors[fold]` for the `structured` genes."""
+    """`log share = log_shares[gene, batch]`, plus `loadings . factors[fold]` for the `structured` genes.
+
+    `steady` genes have counts that ignore depth and everything else, as ambient RNA does. Their counts are
+    compared with those at their batch's mean depth, or normalising would make them markers of shallow cells.
+    """
 
     log_shares: Tensor
     dispersion: Tensor
     structured: Tensor
     folds: Tensor
     loadings: Tensor
+    steady: Tensor
+    batch_depths: Tensor
 
     def __init__(self) -> None:
-        super().__init__()
-        for name in ("log_shares", "dispersion", "loadings"):
-            self.register_buffer(name, torch.zeros(0))
-        for name in ("structured", "folds"):
+        super().__init__("log_shares", "dispersion", "folds", "loadings", "batch_depths")
+        for name in ("structured", "steady"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.long))
 
     def forward(
@@ -36,6 +41,8 @@ class GeneModels(FittedModule):
         """Return the posterior mean, genes x cells, in molecules of `unit` counts each."""
         batches = torch.as_tensor(cells.batches, device=self.device)
         expected = self._shares(batches, factors).mul_(depth)
+        relative_depth = depth / self.batch_depths[batches].clamp(min=1e-6) if len(self.steady) else depth
+        expected[self.steady] /= relative_depth
         genes, columns, counts = self._entries(cells.counts)
         counts, prior, dispersion = counts / unit, expected[genes, columns], self.dispersion[genes]
         posterior = prior * (1 + dispersion * counts) / (1 + dispersion * prior)
@@ -50,6 +57,7 @@ class GeneModels(FittedModule):
         if missing is not None and imputed is not None:
             expected[missing] = imputed
             total.index_add_(0, missing[1], imputed)
+        expected[self.steady] *= relative_depth
         if transform_batch is not None:
             expected.mul_((self.log_shares[:, [transform_batch]] - self.log_shares).exp()[:, batches])
         return self._summing_to(total.clamp(min=1e-6), expected)
@@ -84,8 +92,8 @@ class GeneModels(FittedModule):
         scales *= total / (structured_scale * structured + flat_scale * flat)
         return expected.mul_(kinds.T @ scales)
 
-    def _entries(self, matrix: object) -> tuple[Tensor, Tensor, Tensor]:
-        entries = matrix.tocoo()  # type: ignore[attr-defined]
+    def _entries(self, matrix: sparse.csr_matrix) -> tuple[Tensor, Tensor, Tensor]:
+        entries = matrix.tocoo()
         genes, cells, values = (
             torch.tensor(part, device=self.device) for part in (entries.col, entries.row, entries.data)
         )

@@ -7,10 +7,10 @@ from protrait.io.counts import Chunk
 from protrait.nn.dgan import DGANModule
 from protrait.nn.gene_models import GeneModels
 from protrait.train.cell_sample import row_blocks, take
+from protrait.train.count_split import hold_out, log_likelihoods, reads_per_molecule, scored_entries
 from protrait.train.dgan_plan import DGANPlan
 from protrait.train.dgan_start import start_module
 from protrait.train.gene_fit import fit_genes
-from protrait.train.count_split import hold_out, log_likelihoods, reads_per_molecule, scored_entries
 
 _TEST_SHARE, _VALIDATION_SHARE = 0.04, 0.08
 _VALIDATION_CELLS = 1000
@@ -34,11 +34,12 @@ class DGANJob:
         self.validation_rows = np.sort(rng.permutation(n_cells)[:n_validated])
         shares = np.zeros(n_cells)
         shares[self.validation_rows] = _VALIDATION_SHARE
-        cells, self.test_counts = hold_out(
+        self.cells, self.test_counts = hold_out(
             cells, np.full(n_cells, _TEST_SHARE), entries=entries, seed=2 * seed
         )
-        self.cells, self.validation_counts = hold_out(cells, shares, entries=entries, seed=2 * seed + 1)
-        self.data = start_module(module, self.cells) if is_new else module.inputs(self.cells)
+        cells, validation_counts = hold_out(self.cells, shares, entries=entries, seed=2 * seed + 1)
+        self.data = start_module(module, cells) if is_new else module.inputs(cells)
+        self.validation = take(cells, self.validation_rows), validation_counts[self.validation_rows]
 
     def plan(self, max_epochs: int | None) -> DGANPlan:
         """Return the Lightning module that trains the VAE."""
@@ -46,8 +47,8 @@ class DGANJob:
             self.module,
             self.data,
             validation_rows=self.validation_rows,
-            validation_cells=take(self.cells, self.validation_rows),
-            validation_counts=self.validation_counts[self.validation_rows],
+            validation_cells=self.validation[0],
+            validation_counts=self.validation[1],
             max_epochs=max_epochs,
             seed=self.seed,
         )
@@ -59,7 +60,7 @@ class DGANJob:
         If it does not, a model of counts is replaced by that baseline.
         """
         module = self.module
-        module.gene_models, baseline = fit_genes(module, self.cells, self.data.to(module.device))
+        module.gene_models, baseline = fit_genes(module, self.cells)
         by_gene, by_cell = self._score(baseline)
         n_held = by_gene[0].sum().clamp(min=1)
         leads = torch.stack([by_cell[1], by_cell[2], by_cell[2] - by_cell[1]])

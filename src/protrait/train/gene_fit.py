@@ -7,14 +7,21 @@ from torch import Tensor
 
 from protrait.io.counts import Chunk
 from protrait.nn.dgan import N_FOLDS, DGANModule
-from protrait.nn.gene_inputs import EncoderCells
 from protrait.nn.gene_models import GeneModels
 from protrait.nn.negative_binomial import dispersion_likelihoods, moment_dispersion
 from protrait.train.cell_sample import gene_shares
-from protrait.train.gene_tests import GeneBlock, batch_evidence, directions_to_test, structure_evidence
+from protrait.train.gene_tests import (
+    GeneBlock,
+    batch_evidence,
+    directions_to_test,
+    ignores_depth,
+    structure_evidence,
+)
 
 _BLOCK_VALUES = 2**20
-_NEWTON_STEPS = 5
+_NEWTON_STEPS = 6
+# A marker looks wildly dispersed until it is fitted, and would never be if that muted its counts.
+_MAX_WORKING_DISPERSION = 0.5
 
 # No step raises a log mean by more than this.
 _MAX_STEP = 3.0
@@ -52,8 +59,10 @@ class _Regression:
         logits = log_share[:, None].expand_as(block.counts).clone()
         for step in range(_NEWTON_STEPS):
             mean = logits.clamp(max=0).exp_().mul_(block.exposure)
-            if step in (0, 2):
-                dispersion = moment_dispersion(block.counts, mean, dim=1)[:, None]
+            if step % 2 == 0:
+                dispersion = moment_dispersion(block.counts, mean, dim=1)[:, None].clamp(
+                    max=_MAX_WORKING_DISPERSION
+                )
             precision = (1 / (variance * structure**4 + 1e-8))[:, None].repeat(1, weights.shape[1])
             precision[:, -1] = 0.01
             batch_precision = (1 / (batch_variance * batch**4 + 1e-8))[:, None]
@@ -107,9 +116,9 @@ class _Regression:
 
 
 @torch.no_grad()
-def fit_genes(module: DGANModule, cells: Chunk, data: EncoderCells) -> tuple[GeneModels, GeneModels]:
+def fit_genes(module: DGANModule, cells: Chunk) -> tuple[GeneModels, GeneModels]:
     """Return the gene models, and the baseline in which no gene has structure."""
-    device, n_genes = module.device, cells.counts.shape[1]
+    device, n_genes, data = module.device, cells.counts.shape[1], module.inputs(cells)
     log_share = torch.from_numpy(gene_shares(cells)).to(device).log()
     members = torch.nn.functional.one_hot(
         torch.as_tensor(cells.batches, device=device), module.inputs.n_batches
@@ -121,6 +130,8 @@ def fit_genes(module: DGANModule, cells: Chunk, data: EncoderCells) -> tuple[Gen
     folds = _folds(module, n_genes)
     read = _GeneReader(module, cells, data.depth, members)
     structure, batch = torch.zeros(2, n_genes, device=device)
+    is_steady = torch.zeros_like(structure, dtype=torch.bool)
+    model.batch_depths = data.depth @ members / members.sum(dim=0).clamp(min=1)
     uses_factors = module.config.models_counts
     factors = module.factors(data) if uses_factors else data.depth.new_zeros(N_FOLDS + 1, len(data.depth), 1)
     centre, basis = _factor_basis(module, factors[-1]) if uses_factors else (factors[0, 0], factors[0, :1])
@@ -133,9 +144,16 @@ def fit_genes(module: DGANModule, cells: Chunk, data: EncoderCells) -> tuple[Gen
             structure[genes], batch[genes] = structure_evidence(block, directions), batch_evidence(block)
             baseline.log_shares[genes] += _batch_offsets(block, log_share[genes], batch[genes])
             mean = block.per_cell(baseline.log_shares[genes].exp()) * block.exposure
-            flat_likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
+            flat_likelihoods[genes] = likelihoods[genes] = dispersion_likelihoods(
+                block.counts, mean, _DISPERSIONS
+            )
+            steady = (structure[genes] == 0) & ignores_depth(block)
+            is_steady[genes], block, genes = steady, block[steady], genes[steady]
+            mean = (
+                block.per_cell(baseline.log_shares[genes].exp() * model.batch_depths) * block.exposure.sign()
+            )
+            likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
         model.log_shares[genes_of_fold] = baseline.log_shares[genes_of_fold]
-        likelihoods[genes_of_fold] = flat_likelihoods[genes_of_fold]
         regression = _Regression(own)
         for genes, block in read(genes_of_fold[structure[genes_of_fold] > 0]):
             weights, log_shares, mean = regression.fit(
@@ -145,7 +163,7 @@ def fit_genes(module: DGANModule, cells: Chunk, data: EncoderCells) -> tuple[Gen
             model.log_shares[genes] = log_shares - (loadings[genes] @ centre)[:, None]
             likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
 
-    model.structured = structure.nonzero()[:, 0]
+    model.structured, model.steady = structure.nonzero()[:, 0], is_steady.nonzero()[:, 0]
     model.folds, model.loadings = folds[model.structured], loadings[model.structured]
     model.dispersion = _dispersions(likelihoods, structure > 0)
     baseline.dispersion = _dispersions(flat_likelihoods, structure > 1)

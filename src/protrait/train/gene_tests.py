@@ -16,6 +16,7 @@ _TESTED_RANKS = (2, 4, 8, 16, 32)
 _EFFECTIVE_TESTS = 2
 # A false batch offset correlates with every true one, so batches need stronger evidence.
 _BATCH_CAUTION = 20
+_STEADY_NATS = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ def batch_evidence(block: GeneBlock) -> Tensor:
     statistic = ((block.per_batch(block.counts) - expected).square() / expected.clamp(min=0.5)).sum(dim=1)
     freedom = ((exposures > 0).sum(dim=1) - 1).clamp(min=1)
     return _fade(_BATCH_CAUTION * _chi_square_tail(statistic / inflation.clamp(min=1), freedom))
+
+
+def ignores_depth(block: GeneBlock) -> Tensor:
+    """Return whether a gene's counts are clearly better explained by a constant than by depth."""
+    following, constant = block.batch_means(block.exposure), block.batch_means(block.exposure.sign())
+    log_ratios = ((constant + 1e-20) / (following + 1e-20)).log_()
+    inflation = (block.counts - constant).square_().sum(dim=1) / constant.sum(dim=1).clamp(min=1e-9)
+    return log_ratios.mul_(block.counts).sum(dim=1) > _STEADY_NATS * inflation.clamp(min=1)
 
 
 def _score_test(block: GeneBlock, exposure: Tensor, directions: Tensor) -> Tensor:

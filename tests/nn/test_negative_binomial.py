@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from protrait.nn.negative_binomial import dispersion_likelihoods, moment_dispersion, summed_loss, surprise
+
+
+def log_pmf(counts, mean, dispersion):
+    return stats.nbinom.logpmf(counts, 1 / dispersion, 1 / (1 + mean * dispersion))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_loss_has_the_gradient_and_differences_of_the_full_likelihood(masked):
+    generator = torch.Generator().manual_seed(0)
+    observed = torch.rand(20, 30, generator=generator) < (0.7 if masked else 1)
+    counts = torch.poisson(torch.full((20, 30), 3.0), generator) * observed
+    dispersion = torch.logspace(-2, 1, 30)
+    gaps = []
+    for _ in range(2):
+        logits = torch.randn(20, 30, generator=generator).requires_grad_()
+        full = -(
+            torch.distributions.NegativeBinomial(1 / dispersion, logits=logits).log_prob(counts) * observed
+        ).sum()
+        loss = summed_loss(logits, counts, dispersion, observed if masked else None)
+        torch.testing.assert_close(
+            torch.autograd.grad(2 * loss, logits), torch.autograd.grad(2 * full, logits)
+        )
+        gaps.append((full - loss).item())
+    assert gaps[0] == pytest.approx(gaps[1], abs=0.05)
+
+
+def test_dispersion_likelihoods_match_scipy():
+    rng = np.random.default_rng(0)
+    mean = rng.lognormal(0, 2, (6, 200))
+    counts, grid = rng.poisson(mean * rng.gamma(2, 0.5, mean.shape)), np.array([0.01, 0.5, 30])
+    expected = [(log_pmf(counts, mean, each) - stats.poisson.logpmf(counts, mean)).sum(1) for each in grid]
+    found = dispersion_likelihoods(*(torch.tensor(each).float() for each in (counts, mean, grid)))
+    np.testing.assert_allclose(found, np.transpose(expected), rtol=1e-3, atol=0.05)
+
+
+def test_moments_recover_the_dispersion():
+    rng, truth = np.random.default_rng(0), np.array([0.1, 0.5, 2])
+    mean = rng.lognormal(1, 1, (20_000, 3))
+    counts = rng.poisson(mean * rng.gamma(1 / truth, truth, mean.shape))
+    np.testing.assert_allclose(
+        moment_dispersion(torch.tensor(counts), torch.tensor(mean), dim=0), truth, rtol=0.1
+    )
+
+
+def test_surprise_is_the_one_sided_likelihood_ratio():
+    counts, mean = np.array([1.0, 4, 30]), np.array([3.0, 0.1, 2])
+    expected = (log_pmf(counts, counts, 0.3) - log_pmf(counts, mean, 0.3)) * [0, 1, 1]
+    np.testing.assert_allclose(
+        surprise(torch.tensor(counts), torch.tensor(mean), torch.tensor(0.3)), expected, 1e-5
+    )

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+from protrait.train.gene_tests import GeneBlock, batch_evidence, directions_to_test, structure_evidence
+
+N_CELLS, N_GENES = 600, 1000
+
+
+def evidence(draw):
+    """Test genes against factors that follow depth closely, and set six cells far apart."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(N_CELLS, 8))
+    factors[:6, 1] += 20
+    depth, batches = np.exp(0.5 * factors[:, 0]), np.arange(N_CELLS) % 3
+    counts = draw(rng, np.geomspace(0.02, 20, N_GENES)[:, None], depth, factors, batches)
+    members = torch.eye(3)[batches]
+    block = GeneBlock(torch.tensor(counts).float(), torch.tensor(depth).float()[None], members)
+    return structure_evidence(
+        block, directions_to_test(torch.tensor(factors).float(), members)
+    ), batch_evidence(block)
+
+
+@pytest.mark.parametrize("shape", [1e6, 1, 0.1])
+@pytest.mark.parametrize("depth_power", [0, 1])
+def test_null_genes_seldom_pass(shape, depth_power):
+    structure, batch = evidence(
+        lambda rng, level, depth, *_: rng.poisson(
+            level * depth**depth_power * rng.gamma(shape, 1 / shape, (N_GENES, N_CELLS))
+        )
+    )
+    assert (structure > 0).float().mean() < 0.04 and (batch > 0).float().mean() < 0.01
+
+
+def test_real_effects_pass_their_own_test_only():
+    structure, batch = evidence(
+        lambda rng, level, depth, factors, _: rng.poisson(level * depth * np.exp(0.5 * factors[:, 2]))
+    )
+    assert structure[N_GENES // 2 :].min() == 1 and batch.mean() < 0.01
+    structure, batch = evidence(
+        lambda rng, level, depth, _, batches: rng.poisson(level * depth * (1 + batches))
+    )
+    assert batch[N_GENES // 2 :].min() == 1 and structure.mean() < 0.02
