@@ -12,7 +12,7 @@ def unstructured_graph():
 
 
 def test_cliques_are_found_and_numbered_by_size():
-    graph = sparse.block_diag([np.ones((n, n)) for n in (5, 20, 10)], format="csr")
+    graph = sparse.block_diag([sparse.csr_matrix(np.ones((n, n))) for n in (5, 20, 10)], format="csr")
     np.testing.assert_array_equal(louvain(graph), np.repeat([2, 0, 1], [5, 20, 10]))
 
 

@@ -1,6 +1,8 @@
 """Analysis tools."""
 
+from protrait.tl._classify import classify
 from protrait.tl._cluster import cluster, score_embedding
+from protrait.tl._differential_expression import differential_expression
 from protrait.tl._discover import discover_motifs, write_meme
 from protrait.tl._ism import ism
 from protrait.tl._link_tfs import link_tfs
@@ -9,7 +11,9 @@ from protrait.tl._tf_activity import tf_activity
 from protrait.tl._variants import variant_effects, variant_ism
 
 __all__ = [
+    "classify",
     "cluster",
+    "differential_expression",
     "discover_motifs",
     "ism",
     "link_tfs",

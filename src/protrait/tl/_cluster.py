@@ -11,6 +11,7 @@ from scipy import sparse
 from protrait._access import Data, layer_matrix, modality, obs_groups, stored
 from protrait.metrics.louvain import louvain, louvain_with_count
 from protrait.metrics.neighbors import as_graph, connectivities, nearest_neighbors
+from protrait.metrics.sampling import as_seed
 from protrait.metrics.scores import cluster_agreement, label_score, silhouette
 
 logger = logging.getLogger(__name__)
@@ -131,11 +132,6 @@ def score_embedding(
     scores["silhouette"] = silhouette(points, labels, seed=seed)
     scores["label_score"] = label_score(points, labels, min(k, len(points) - 1), seed=seed)
     return pd.Series(scores, name=use_rep)
-
-
-def as_seed(rng: int | np.random.Generator) -> int:
-    """Return an integer seed, for libraries that take no generator."""
-    return int(rng) if isinstance(rng, int | np.integer) else int(np.random.default_rng(rng).integers(2**31))
 
 
 def _neighborhoods(points: np.ndarray, n_neighbors: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
