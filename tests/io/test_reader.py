@@ -165,6 +165,18 @@ def test_scverse_stores(name, backed, tmp_path):
     np.testing.assert_array_equal(loaded[[3, 1]].to_memory().X.toarray(), COUNTS[[3, 1]])
 
 
+@pytest.mark.parametrize("multimodal", [False, True])
+def test_backed_data_cannot_overwrite_their_own_store(multimodal, tmp_path):
+    adata = ad.AnnData(sparse.csr_matrix(COUNTS))
+    (MuData({"rna": adata}) if multimodal else adata).write_zarr(tmp_path / "a.zarr")
+    backed = pt.read(tmp_path / "a.zarr", backed=True)
+    with pytest.raises(ValueError, match="write to a new path"):
+        backed.write_zarr(tmp_path / "a.zarr")
+    backed.write_zarr(tmp_path / "b.zarr")
+    copy = pt.read(tmp_path / "b.zarr")
+    np.testing.assert_array_equal((copy["rna"] if multimodal else copy).X.toarray(), COUNTS)
+
+
 def test_other_formats_and_misplaced_options_are_explained(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         pt.read(tmp_path / "absent.h5ad")

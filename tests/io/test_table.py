@@ -83,6 +83,12 @@ def test_random_tables_round_trip_across_blocks(seed, read, monkeypatch):
     assert_counts(read(expected.to_csv(sep=separator, decimal="," if seed == 1 else ".")), expected)
 
 
+def test_a_wide_quoted_header_with_a_space_in_one_name(read):
+    genes = ["my gene"] + [f"ENSG{i:030}" for i in range(4_000)]
+    expected = pd.DataFrame(np.ones((len(genes), 2), int), genes, ["a", "b"])
+    assert_counts(read(expected.T.to_csv(quoting=2)), expected)
+
+
 def test_annotation_columns_are_kept_and_not_counted(read):
     notes = pd.DataFrame({"Chr": 1, "Start": 5, "End": 90, "Strand": "+", "Length": 85}, index=COUNTS.index)
     adata = read("# Program:featureCounts\n" + notes.join(COUNTS).to_csv(sep="\t", index_label="Geneid"))

@@ -1,6 +1,8 @@
 """AnnData and MuData, stored as HDF5 or Zarr."""
 
 from collections.abc import Callable
+from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +19,27 @@ _ANNOTATIONS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp")
 
 def read(path: Path, *, backed: bool) -> AnnData | MuData:
     """Read a store whole, or with its matrices left on disk."""
-    root = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+    root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
     if "obs" not in root and "mod" not in root:
         raise ValueError(f"The Zarr store {path} holds neither an AnnData nor a MuData.")
     if backed:
         # anndata's own backed mode loads the layers, and does not cover Zarr.
-        return _mudata(root, _on_disk) if "mod" in root else _anndata(root, _on_disk)
+        data = _mudata(root, _on_disk) if "mod" in root else _anndata(root, _on_disk)
+        data.write_zarr = partial(_write_elsewhere, data, path.resolve())
+        return data
     if path.is_dir():
         # mudata's reader loses `raw`.
         return _mudata(root, read_elem) if "mod" in root else ad.read_zarr(path)
     with root:
         is_multimodal = "mod" in root
     return mudata.read_h5mu(path) if is_multimodal else ad.read_h5ad(path)
+
+
+def _write_elsewhere(data: AnnData | MuData, source: Path, store: Any, *args: Any, **kwargs: Any) -> None:
+    """Guard `write_zarr`, which would empty the store and then copy zeros from it."""
+    if isinstance(store, str | PathLike) and source.is_relative_to(Path(store).resolve()):
+        raise ValueError(f"The matrices are still read from {source}; write to a new path, or lose them.")
+    type(data).write_zarr(data, store, *args, **kwargs)
 
 
 def _mudata(root: Any, load_matrix: Callable) -> MuData:

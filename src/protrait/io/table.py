@@ -62,7 +62,8 @@ def read_table(path: Path, *, cells: str | None, decimal: str | None) -> AnnData
     )
     if n_missing := np.isnan(counts.data).sum():
         warnings.warn(f"{n_missing:,} values in {path} are blank or NA, and were read as NaN.", stacklevel=3)
-    logger.info("Read %d cells (the table's %s) x %d features.", adata.n_obs, cells, adata.n_vars)
+    notes = f" The columns {list(rows)} became annotations." if rows.shape[1] else ""
+    logger.info("Read %d cells (the table's %s) x %d features.%s", adata.n_obs, cells, adata.n_vars, notes)
     return adata
 
 

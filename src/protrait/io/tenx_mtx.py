@@ -77,7 +77,7 @@ def _read_matrix(path: Path) -> AnnData | MuData:
     features = _features(_sibling(path, "features", "genes", "peaks"))
     try:
         with open_binary(path) as file:
-            counts = mmread(file)
+            counts = mmread(file, spmatrix=False)
     except (ValueError, OverflowError, *DAMAGED_GZIP) as error:
         raise ValueError(f"Cannot read {path} as a Matrix Market file: {error}") from error
     if counts.shape == (len(features), len(barcodes)):

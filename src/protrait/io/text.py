@@ -47,7 +47,11 @@ def numbered_lines(path: str | PathLike[str]) -> Iterator[tuple[int, str]]:
 def split_fields(line: str, separator: str) -> list[str]:
     """Split a line, honouring quotes, and drop the spaces around fields and the empty fields at its end."""
     if '"' in line:
-        fields = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+        try:
+            fields = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            # Under the wrong separator, a wide line is one field, longer than csv allows.
+            fields = [line]
     else:
         fields = line.split(None if separator == " " else separator)
     fields = [field.strip() for field in fields]
