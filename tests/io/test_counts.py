@@ -1,4 +1,5 @@
 import anndata
+import h5py
 import numpy as np
 import pytest
 from scipy import sparse
@@ -72,3 +73,15 @@ def test_a_failed_write_leaves_the_old_file_or_folder(inside, tmp_path):
     with replacing(target) as draft:
         write("new", draft)
     assert (target / inside).read_text() == "new" and list(tmp_path.iterdir()) == [target]
+
+
+def test_rows_past_two_billion_stored_values_are_read(tmp_path):
+    first = 2**31 + 5
+    with h5py.File(tmp_path / "huge.h5", "w") as file:
+        file.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (2, 9)})
+        file["indptr"] = np.array([0, first, first + 2])
+        # Chunks that are never written take no space.
+        for name, values in (("data", [3, 4]), ("indices", [1, 7])):
+            file.create_dataset(name, (first + 2,), np.int32, chunks=(1024,))[first:] = values
+        last = CountMatrix(anndata.io.sparse_dataset(file)).read(1, 2).counts
+    assert last.toarray().tolist() == [[0, 3, 0, 0, 0, 0, 0, 4, 0]]

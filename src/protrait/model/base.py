@@ -37,6 +37,7 @@ class CountModel(BaseModelClass):
 
     presets: ClassVar[dict[str, Any]]
     module: Any
+    is_trained_: bool
 
     def __init__(self, adata: Data, *, preset: str, seed: int | None, options: dict[str, Any]) -> None:
         super().__init__(adata)

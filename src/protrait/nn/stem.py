@@ -85,7 +85,7 @@ class DeepStem(nn.Module):
 
     def forward(self, codes: torch.Tensor) -> torch.Tensor:
         """Return batch x tokens x filters."""
-        return self.layers(one_hot(codes, self.layers[0].weight.dtype)).mT
+        return self.layers(one_hot(codes, next(self.parameters()).dtype)).mT
 
 
 def one_hot(codes: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

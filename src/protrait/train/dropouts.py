@@ -17,7 +17,7 @@ _SMALLEST_DEVIATION = 0.05
 
 @dataclass(frozen=True)
 class Mixtures:
-    """For each group of values: the dropout rate, the Gamma's shape and rate, the Normal's mean and deviation."""
+    """Each group's dropout rate, its Gamma's shape and rate, and its Normal's mean and deviation."""
 
     dropout_rate: np.ndarray
     shape: np.ndarray

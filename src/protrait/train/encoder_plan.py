@@ -109,8 +109,9 @@ class EncoderPlan(PeakPlan):
     def on_fit_start(self) -> None:
         """Keep the data on the device that trains."""
         super().on_fit_start()
-        self.centroids = self.centroids.to(self.device)
-        self.peak_sums, self.peak_weights = self.peak_sums.to(self.device), self.peak_weights.to(self.device)
+        # Each process embedded the cells itself, and rounding alone can flip an axis.
+        targets = self.trainer.strategy.broadcast((self.centroids, self.peak_sums, self.peak_weights))
+        self.centroids, self.peak_sums, self.peak_weights = (each.to(self.device) for each in targets)
         self._averaged, self._current = (
             [value for value in module.state_dict().values() if value.is_floating_point()]
             for module in (self.average, self.module)

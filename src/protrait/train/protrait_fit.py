@@ -100,8 +100,8 @@ class Fit:
             start=seen,
             like=seen.cells[:, :-1],
         )
-        module.embedder = final.embedder
         effects = fit_peak_effects(final.centroids, final.peak_sums, prior_means, self.peak_order, self.seed)
+        module.embedder = final.embedder
         self._keep(module, final.cells, final.centroids, effects)
 
     def finish_joint(self, module: AccessibilityModule, head: nn.Linear) -> None:
