@@ -24,11 +24,11 @@ def ranks(scored_multiome):
 
 
 def test_activity_equals_brute_force_through_predict(atac, trained_protrait, predicted_logits, monkeypatch):
-    seen, draw = [], Insertions.sites
-    monkeypatch.setattr(Insertions, "sites", lambda self, motif: seen.append(self) or draw(self, motif))
+    seen, draw = [], Insertions.inserts
+    monkeypatch.setattr(Insertions, "inserts", lambda self, motif: seen.append(self) or draw(self, motif))
     pt.tl.tf_activity(atac, trained_protrait, ["gata1", "CTCF"], **QUICK)
     for label, motif in pt.get.motifs(["gata1", "CTCF"]).items():
-        sites, controls = draw(seen[0], motif)
+        sites, controls, _ = draw(seen[0], motif)
         assert (np.sort(sites) == np.sort(controls)).all()
         logits = []
         for inserts in sites, controls:

@@ -1,21 +1,28 @@
 """What a motif does to a sequence's latent vector, against scrambled copies of itself."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from protrait.seq.alphabet import encode
 from protrait.seq.motif import Motif
 from protrait.seq.shuffle import dinucleotide_shuffle, scrambling_orders
-from protrait.seq.similarity import similarity
 
 if TYPE_CHECKING:
     from protrait.interpret.latents import SequenceReader
 
-_DECOY_CANDIDATES = 4
+
+class Inserts(NamedTuple):
+    """Backgrounds x width codes, all with the same bases.
+
+    Each control is its site in an order of its own. The decoys share one order, which makes them the sites of
+    a motif that no factor binds.
+    """
+
+    sites: np.ndarray
+    controls: np.ndarray
+    decoys: np.ndarray
 
 
 class Insertions:
@@ -29,42 +36,19 @@ class Insertions:
         self._editor = reader.editor(self.backgrounds)
         self._seed = int(rng.integers(2**32))
 
-    def sites(self, motif: Motif) -> tuple[np.ndarray, np.ndarray]:
-        """Return one site for each background, and the same bases in a random order."""
-        rng = self._rng(motif)
+    def inserts(self, motif: Motif) -> Inserts:
+        """Return each kind of insert, one for each background."""
+        rng = np.random.default_rng([self._seed, zlib.crc32(motif.consensus.encode())])
         sites = motif.sample(len(self.backgrounds), rng)
-        return sites, np.take_along_axis(sites, scrambling_orders(sites, rng), axis=1)
+        controls = np.take_along_axis(sites, scrambling_orders(sites, rng), axis=1)
+        return Inserts(sites, controls, sites[:, scrambling_orders(encode(motif.consensus)[None], rng)[0]])
 
-    def effects(self, motif: Motif, decoy_orders: Sequence[np.ndarray] = ()) -> np.ndarray:
-        """Return site minus control, as (1 + decoys) x backgrounds x latent: the motif, then its decoys."""
-        sites, controls = self.sites(motif)
-        inserts = np.concatenate([controls, sites, *(sites[:, order] for order in decoy_orders)])
+    def effects(self, motif: Motif, *kinds: Literal["sites", "decoys"]) -> np.ndarray:
+        """Return kinds x backgrounds x latent: each kind of insert, less the control."""
+        drawn = self.inserts(motif)
+        inserts = np.concatenate([drawn.controls, *(getattr(drawn, kind) for kind in kinds)])
         n_backgrounds, length = self.backgrounds.shape
         rows = np.arange(len(inserts)) % n_backgrounds
         latents = self._editor(rows, np.full(len(rows), length // 2 - len(motif) // 2), inserts)
         latents = latents.reshape(-1, n_backgrounds, latents.shape[1])
         return latents[1:] - latents[0]
-
-    def decoy_orders(self, motifs: Sequence[Motif], n_each: int, known: Sequence[Motif]) -> list[np.ndarray]:
-        """Return `n_each` orders of each motif's columns, which make motifs that no factor is known to bind.
-
-        A scramble that happens to be a real motif would be no null, so each is the least like `known` of a
-        few.
-        """
-        candidates = [
-            scrambling_orders(np.tile(encode(m.consensus), (n_each * _DECOY_CANDIDATES, 1)), self._rng(m))
-            for m in motifs
-        ]
-        decoys = [
-            replace(motif, probabilities=motif.probabilities[order])
-            for motif, orders in zip(motifs, candidates, strict=True)
-            for order in orders
-        ]
-        likeness = similarity(decoys, known).max(axis=1).reshape(len(motifs), n_each, _DECOY_CANDIDATES)
-        return [
-            orders.reshape(n_each, _DECOY_CANDIDATES, -1)[np.arange(n_each), least]
-            for orders, least in zip(candidates, likeness.argmin(axis=2), strict=True)
-        ]
-
-    def _rng(self, motif: Motif) -> np.random.Generator:
-        return np.random.default_rng([self._seed, zlib.crc32(motif.consensus.encode())])

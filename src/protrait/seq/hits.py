@@ -8,6 +8,8 @@ from protrait.seq.motif import Motif
 from protrait.seq.scan import by_width, match_threshold, one_hot, slide
 
 _WEAKEST_HIT = 0.3
+# The cosine between scores and motif: 0.87 at best, and under 0.4 where one base holds all of the score.
+_LOOSEST_FIT = 0.62
 
 
 class Hit(NamedTuple):
@@ -31,9 +33,11 @@ def explaining_hits(codes: np.ndarray, importance: np.ndarray, motifs: list[Moti
         profiles = np.stack([motif.probabilities - 0.25 for motif in some])
         profiles /= np.maximum(np.linalg.norm(profiles, axis=(1, 2), keepdims=True), 1e-9)
         strengths = np.abs(slide(bases * importance[:, None], profiles))
+        norms = np.sqrt(np.convolve(importance**2, np.ones(width), "valid"))
+        fits = strengths > _LOOSEST_FIT * norms[:, None, None]
         candidates += [
             Hit(some[index], int(start), int(start) + width, float(strengths[start, strand, index]))
-            for start, strand, index in zip(*np.nonzero(matches & (strengths > 0)), strict=True)
+            for start, strand, index in zip(*np.nonzero(matches & fits), strict=True)
         ]
     hits: list[Hit] = []
     for hit in sorted(candidates, key=lambda hit: -hit.strength):

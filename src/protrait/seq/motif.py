@@ -75,6 +75,7 @@ class Motif:
         return replace(self, probabilities=self.probabilities[start : start + width])
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw `n` binding sites, as n x width codes."""
+        """Draw `n` binding sites, as n x width codes; stratified, so that each base gets its due share."""
         thresholds = self.probabilities.cumsum(axis=1)[:, :3]
-        return (rng.random((n, len(self), 1)) >= thresholds).sum(axis=2).astype(np.uint8)
+        strata = rng.random((n, len(self), 1)).argsort(axis=0)
+        return ((strata + rng.random(strata.shape)) / n >= thresholds).sum(axis=2).astype(np.uint8)

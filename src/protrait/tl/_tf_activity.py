@@ -54,7 +54,9 @@ def tf_activity(
     n_backgrounds
         Shuffled peaks, which all motifs share.
     n_decoys
-        The fewest scrambled motifs to score as the null of :func:`rank_tfs`. Each motif gets at least one.
+        The fewest scrambled motifs to score as the null of :func:`rank_tfs`. Each motif gives one, and others
+        from JASPAR make up the number. With 0, a few motifs take a fraction of a second but cannot be
+        significant.
     rng
         Seed or generator.
     key_added
@@ -73,7 +75,7 @@ def tf_activity(
     >>> atac.obsm["tf_activity"].groupby(atac.obs["louvain"]).mean()
     """
     require_count("n_backgrounds", n_backgrounds, 2, 10_000)
-    require_count("n_decoys", n_decoys, 1, 100_000)
+    require_count("n_decoys", n_decoys, 0, 1000)
     readout = Readout(adata, model, mod)
     cells, labelled = readout.adata, get.motifs(motifs, taxon=readout.taxon)
     require_memory(
@@ -83,7 +85,8 @@ def tf_activity(
     )
     generator = np.random.default_rng(rng)
     insertions = Insertions(readout.reader, readout.sample_peaks(n_backgrounds, generator), generator)
-    effects = _measure(insertions, list(labelled.values()), n_decoys, jaspar(readout.taxon))
+    chosen = list(labelled.values())
+    effects = _measure(insertions, chosen, _extra_decoy_sources(chosen, n_decoys, generator))
     weights, table = readout.weights(specific=True), _describe(labelled)
 
     cells.obsm[key_added] = pd.DataFrame(
@@ -99,21 +102,26 @@ def tf_activity(
     logger.info("Added obsm[%r] for %d motifs.", key_added, len(labelled))
 
 
-def _measure(insertions: Insertions, motifs: list[Motif], n_decoys: int, known: list[Motif]) -> MotifEffects:
-    n_each = -(-n_decoys // len(motifs))
-    means, covariances = [], []
-    decoy_orders = insertions.decoy_orders(motifs, n_each, known + [m for m in motifs if m.family is None])
-    for motif, orders in zip(tqdm(motifs, "Motifs", delay=3, leave=False), decoy_orders, strict=True):
-        effects = insertions.effects(motif, list(orders))
-        means.append(effects.mean(axis=1))
-        covariances.append(np.atleast_2d(np.cov(effects[0], rowvar=False)) / effects.shape[1])
-    widths = np.array([len(motif) for motif in motifs])
+def _extra_decoy_sources(motifs: list[Motif], n_decoys: int, rng: np.random.Generator) -> list[Motif]:
+    """Return other motifs to scramble, since many scrambles of one short motif would often rebuild it."""
+    known = [motif for motif in jaspar() if motif not in motifs]
+    return [known[index] for index in rng.permutation(len(known))[: max(n_decoys - len(motifs), 0)]]
+
+
+def _measure(insertions: Insertions, motifs: list[Motif], decoy_sources: list[Motif]) -> MotifEffects:
+    means, covariances, decoy_means = [], [], []
+    for motif in tqdm(motifs, "Motifs", delay=3, leave=False):
+        effects, decoy_effects = insertions.effects(motif, "sites", "decoys")
+        means.append(effects.mean(axis=0))
+        covariances.append(np.cov(effects, rowvar=False) / len(effects))
+        decoy_means.append(decoy_effects.mean(axis=0))
+    decoy_means += [insertions.effects(motif, "decoys")[0].mean(axis=0) for motif in decoy_sources]
     return MotifEffects(
-        means=np.stack([mean[0] for mean in means]),
+        means=np.array(means),
         covariances=np.array(covariances, dtype=np.float32),
-        widths=widths,
-        decoy_means=np.concatenate([mean[1:] for mean in means]),
-        decoy_widths=widths.repeat(n_each),
+        widths=np.array([len(motif) for motif in motifs]),
+        decoy_means=np.array(decoy_means),
+        decoy_widths=np.array([len(motif) for motif in motifs + decoy_sources]),
     )
 
 
