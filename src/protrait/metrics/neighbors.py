@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 # An exact search of this many pairs takes about as long as compiling the approximate one.
-MOST_EXACT_PAIRS = 10**10
+MOST_EXACT_PAIRS = 150_000**2
 
 
 def nearest_neighbors(
