@@ -7,6 +7,7 @@ from anndata import AnnData
 from mudata import MuData
 from scipy.sparse import csr_matrix
 
+from protrait._arguments import require_count
 from protrait.datasets._simulated_genome import cached_fasta, plant_sites, simulate_peaks
 from protrait.io.jaspar import find_motifs, jaspar
 from protrait.pp import add_sequences
@@ -25,7 +26,6 @@ _FACTORS = {
 }
 _INVENTED_CONSENSUS = "AGTACGCTTA"
 _CELL_TYPES = [cell_type for cell_type, role in _FACTORS.values() if role != "constant"]
-_SIZE_LIMITS = {"n_cells": (12, 100_000), "n_peaks": (50, 100_000), "n_genes": (50, 30_000)}
 _MOST_ENTRIES = 100_000_000
 _FRAGMENTS_PER_PEAK, _MOLECULES_PER_GENE = 0.12, 3.0
 
@@ -70,7 +70,7 @@ def simulated_multiome(
     >>> mdata = pt.datasets.simulated_multiome()
     >>> pt.PROTRAIT.setup_mudata(mdata, mod="atac", batch_key="batch")
     """
-    _check_sizes(n_cells=n_cells, n_peaks=n_peaks, n_genes=n_genes)
+    _check_sizes(n_cells, n_peaks, n_genes)
     genome_rng, cell_rng, atac_rng, rna_rng = np.random.default_rng(rng).spawn(4)
     motifs = _planted_motifs()
     peaks, dna = simulate_peaks(n_peaks, genome_rng)
@@ -94,12 +94,11 @@ def simulated_multiome(
     return mdata
 
 
-def _check_sizes(**sizes: int) -> None:
-    for name, size in sizes.items():
-        low, high = _SIZE_LIMITS[name]
-        if not isinstance(size, int | np.integer) or not low <= size <= high:
-            raise ValueError(f"`{name}` must be a whole number from {low} to {high:,}, got {size!r}.")
-    entries = int(sizes["n_cells"]) * int(sizes["n_peaks"] + sizes["n_genes"])
+def _check_sizes(n_cells: int, n_peaks: int, n_genes: int) -> None:
+    require_count("n_cells", n_cells, 12, 100_000)
+    require_count("n_peaks", n_peaks, 50, 100_000)
+    require_count("n_genes", n_genes, 50, 30_000)
+    entries = int(n_cells) * int(n_peaks + n_genes)
     if entries > _MOST_ENTRIES:
         raise ValueError(f"The true rates would hold {entries:,} entries; ask for at most {_MOST_ENTRIES:,}.")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from protrait.io.jaspar import find_motifs, jaspar
 from protrait.io.motif_files import read_motifs
 from protrait.seq.motif import Motif
 
-MotifSource = str | PathLike[str] | Motif | pd.DataFrame | Iterable[str | Motif] | None
+MotifSource: TypeAlias = str | PathLike[str] | Motif | pd.DataFrame | Iterable[str | Motif] | None
 
 _FILE_SUFFIXES = {".meme", ".jaspar", ".motif", ".motifs", ".homer", ".pfm", ".txt", ".gz"}
 

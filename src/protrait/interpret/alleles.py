@@ -60,8 +60,8 @@ def random_changes(peaks: np.ndarray, flank: int, rng: np.random.Generator, *, i
     for peak in np.pad(peaks, ((0, 0), (flank, flank)), constant_values=N):
         start = len(peak) // 2 + rng.integers(-reach, reach + 1)
         if indels:
-            size = rng.integers(1, _LONGEST_BACKGROUND_INDEL + 1)
-            n_removed, n_added = rng.permutation([size, 0])
+            size = int(rng.integers(1, _LONGEST_BACKGROUND_INDEL + 1))
+            n_removed, n_added = (size, 0) if rng.random() < 0.5 else (0, size)
             alt = rng.integers(N, size=n_added, dtype=np.uint8)
         else:
             n_removed, alt = 1, (peak[start : start + 1] + rng.integers(1, N, dtype=np.uint8)) % N

@@ -56,7 +56,7 @@ class MotifAttribution:
         for length in np.unique(lengths):
             rows = np.flatnonzero(lengths == length)
             tracks = one_hot(
-                np.stack([window(changes[row], alleles[row], length + 2 * reach) for row in rows])
+                np.stack([window(changes[row], alleles[row], length + 2 * reach) for row in rows.tolist()])
             )
             for columns, matrices in self._log_odds:
                 margin = reach - matrices.shape[1] + 1

@@ -31,7 +31,7 @@ class _Record:
 def read_motifs(path: str | PathLike[str]) -> list[Motif]:
     """Read every motif of a MEME, JASPAR or HOMER file, plain or gzip, with unrounded probabilities."""
     path = Path(path).expanduser()
-    motifs = []
+    motifs: list[Motif] = []
     for record in _records(path):
         if len(motifs) == MOST_MOTIFS:
             raise ValueError(f"{path} holds more than {MOST_MOTIFS:,} motifs; split it.")

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
 from protrait._extras import import_extra
 from protrait.io.text import open_binary, open_table
 
-Variants = str | PathLike[str] | pd.DataFrame | Iterable[str]
+Variants: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[str]
 MOST_ALLELES = 5_000_000
 
 _Rows = Iterable[tuple[str, list[str]]]

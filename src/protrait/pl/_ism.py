@@ -125,7 +125,7 @@ def draw_scores(ax: Axes, scores: xr.DataArray, all_heights: np.ndarray, n_hits:
         if np.abs(heights[hit.start : hit.end]).max() >= 0.2 * max(high, -low):
             left, right = start + hit.start - 0.5, start + hit.end - 0.5
             ax.axvspan(left, right, color="0.92", linewidth=0, zorder=0)
-            place = {"ha": "center", "va": "top", "transform": ax.get_xaxis_transform()}
+            place: dict[str, Any] = {"ha": "center", "va": "top", "transform": ax.get_xaxis_transform()}
             ax.text((left + right) / 2, 0.98, plain(hit.motif.name), fontsize="x-small", **place)
 
 

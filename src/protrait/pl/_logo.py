@@ -24,17 +24,17 @@ def draw_logo(ax: Axes, heights: np.ndarray, start: int = 0) -> None:
     )
     np.put_along_axis(bottoms, order, below, axis=1)
     for base, colour in enumerate(_COLOURS):
-        shown, glyph = np.flatnonzero(heights[:, base]), _glyph(BASES[base])
-        x = start + shown[:, None] + (glyph.vertices[:, 0] - 0.5) * _LETTER_WIDTH
-        y = bottoms[shown, base, None] + glyph.vertices[:, 1] * np.abs(heights[shown, base, None])
-        path = Path(np.stack([x, y], axis=2).reshape(-1, 2), np.tile(glyph.codes, len(shown)))
+        shown, (vertices, codes) = np.flatnonzero(heights[:, base]), _glyph(BASES[base])
+        x = start + shown[:, None] + (vertices[:, 0] - 0.5) * _LETTER_WIDTH
+        y = bottoms[shown, base, None] + vertices[:, 1] * np.abs(heights[shown, base, None])
+        path = Path(np.stack([x, y], axis=2).reshape(-1, 2), np.tile(codes, len(shown)))
         ax.add_artist(PathPatch(path, facecolor=colour, linewidth=0, label=BASES[base]))
     ax.set_xlim(start - 0.5, start + len(heights) - 0.5)
 
 
 @cache
-def _glyph(letter: str) -> Path:
-    """Return a letter's outline, stretched to the unit square."""
+def _glyph(letter: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vertices and path codes of a letter, stretched to the unit square."""
     outline = TextPath((0, 0), letter, prop=FontProperties(family="DejaVu Sans", weight="bold"))
     box = outline.get_extents()
-    return Path((outline.vertices - box.min) / box.size, outline.codes)
+    return (np.asarray(outline.vertices) - box.min) / box.size, np.asarray(outline.codes)

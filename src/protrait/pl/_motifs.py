@@ -42,9 +42,7 @@ def motifs(
     if isinstance(source, pd.DataFrame):
         titles = [_discovered_title(row) for _, row in source.iterrows()]
     else:
-        titles = [
-            label if motif.id in label else f"{label} ({motif.id})" for label, motif in labelled.items()
-        ]
+        titles = [m.name if m.id == m.name else f"{m.name} ({m.id})" for m in labelled.values()]
     axes = panels(ax, len(labelled), n_columns=n_columns, size=(2.7, 1.3))
     widest = max(map(len, labelled.values()))
     for panel, title, motif in zip(axes, titles, labelled.values(), strict=True):

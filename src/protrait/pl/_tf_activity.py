@@ -111,8 +111,9 @@ def _draw_cells(ax: Axes, points: np.ndarray, activity: pd.Series, basis: str) -
     limit, order = max(np.quantile(np.abs(values), 0.99), 1e-6), np.abs(values).argsort()
     size = float(np.clip(10_000 / len(values), 0.3, 20))
     # The middle of this map is grey, so cells with no activity stay visible on white.
+    x, y = points[order].T
     dots = ax.scatter(
-        *points[order].T, size, values[order], cmap="coolwarm", vmin=-limit, vmax=limit, lw=0, rasterized=True
+        x, y, size, values[order], cmap="coolwarm", vmin=-limit, vmax=limit, lw=0, rasterized=True
     )
     name = plain(basis.removeprefix("X_").upper())
     ax.set(title=plain(activity.name), xticks=[], yticks=[], xlabel=f"{name} 1", ylabel=f"{name} 2")

@@ -60,7 +60,7 @@ def variant_effect(
         label = f"{allele.upper()} {first[allele][:12]}"
         panel.bar(places + offset, expit(rows[f"{allele}_logit"]), 0.4, color=colour, label=label)
     tops = expit(rows[["ref_logit", "alt_logit"]].max(axis=1))
-    for place, top, effect in zip(places, tops, rows["effect"], strict=True):
+    for place, (top, effect) in enumerate(zip(tops, rows["effect"], strict=True)):
         panel.text(place, top, f"{effect:+.2f}", ha="center", va="bottom", fontsize="x-small")
     panel.set_xticks(places, map(plain, rows.index), rotation=45, ha="right")
     panel.set(ylabel="predicted accessibility", xlabel="above the bars: ALT - REF, in logits", ymargin=0.12)

@@ -11,13 +11,14 @@ from tqdm.auto import tqdm
 
 from protrait import get
 from protrait._access import Data, positions
+from protrait._arguments import require_count
 from protrait._extras import import_extra
 from protrait.get._motifs import MotifSource, matrix_text
 from protrait.interpret.discovery import Pattern, best_matches, find_patterns
 from protrait.interpret.mutagenesis import mutagenesis
 from protrait.io import motif_files
 from protrait.seq.motif import Motif
-from protrait.tl._readout import Readout, require_count
+from protrait.tl._readout import Readout
 
 if TYPE_CHECKING:
     from protrait.model.protrait import PROTRAIT
@@ -99,7 +100,7 @@ def discover_motifs(
     specificity = reader.latents(peaks) @ weights.T
     start = reader.length // 2 - width // 2
     rows = []
-    for group in tqdm(chosen, "Groups", delay=3, leave=False):
+    for group in tqdm(chosen, "Groups", delay=3, mininterval=1, leave=False):
         windows = peaks[np.argsort(-specificity[:, group])[:n_peaks]]
         scores = np.stack([mutagenesis(reader, w, start, start + width) @ weights[group] for w in windows])
         patterns = find_patterns(tfmodisco, windows[:, start : start + width], scores, min_sites)

@@ -9,12 +9,13 @@ import numpy as np
 import xarray as xr
 
 from protrait._access import Data
+from protrait._arguments import require_count
 from protrait.interpret.mutagenesis import mutagenesis
 from protrait.io.counts import require_memory
 from protrait.io.genome import Genome
 from protrait.seq.alphabet import BASES, N, centred, decode, encode
 from protrait.seq.regions import match_region, parse_region, window_starts
-from protrait.tl._readout import Readout, require_count
+from protrait.tl._readout import Readout
 
 if TYPE_CHECKING:
     from protrait.model.protrait import PROTRAIT

@@ -11,13 +11,14 @@ from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
 from protrait._access import layer_matrix, modality, stored
+from protrait._arguments import require_count
 from protrait.get._tf_activity import latent_effects, motif_table
 from protrait.interpret.ranking import spreads
 from protrait.io.counts import CountMatrix, NotCountsError
 from protrait.metrics.pooling import neighbour_pools
-from protrait.tl._readout import require_count, warn_if_baseline
+from protrait.tl._readout import warn_if_baseline
 
-_FEWEST_POOLS, _MOST_POOLS = 5, 500
+_FEWEST_POOLS, _MOST_POOLS, _FEWEST_COMMON_GENES = 5, 500, 30
 _LARGEST_FDR, _WEAKEST_CORRELATION, _DECOY_QUANTILE = 0.05, 0.3, 0.95
 
 
@@ -87,13 +88,13 @@ def link_tfs(
     weights = weights[atac_rows[rna_rows]]
     pools = neighbour_pools(weights, max(pool_size, len(weights) // _MOST_POOLS))
     pooling = sparse.csr_matrix((np.ones(len(pools)), (rna_rows, pools)), (genes.n_obs, pools.max() + 1))
-    counts, depths = _pooled_counts(genes, layer, pooling, links["column"].to_numpy())
+    counts = _pooled_counts(genes, layer, pooling)
     activity = (pooling[rna_rows].T @ weights / np.bincount(pools)[:, None]) @ effects.means[links["row"]].T
-    expression = np.log1p(counts / np.maximum(depths, 1)[:, None] * np.median(depths))
+    expression = np.log1p(counts[:, links["column"]] / _size_factors(counts)[:, None])
 
     decoy_spreads = spreads(effects.null, weights)
     spread = spreads(effects.per_root_width, weights)[links["row"]]
-    links["expression"] = 1e6 * counts.sum(axis=0) / max(depths.sum(), 1)
+    links["expression"] = 1e6 * counts.sum(axis=0)[links["column"]] / max(counts.sum(), 1)
     links["correlation"], links["p_value"] = _correlate(activity, expression)
     links["strength"] = spread / np.sqrt(np.mean(decoy_spreads**2))
     links["is_strong"] = spread > np.quantile(decoy_spreads, _DECOY_QUANTILE)
@@ -127,26 +128,30 @@ def _motif_gene_pairs(motifs: pd.DataFrame, symbols: pd.Index) -> pd.DataFrame:
     )
 
 
-def _pooled_counts(
-    genes: AnnData, layer: str | None, pooling: sparse.csr_matrix, columns: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each pool's counts of the chosen genes, and its total over all genes."""
+def _pooled_counts(genes: AnnData, layer: str | None, pooling: sparse.csr_matrix) -> np.ndarray:
+    """Return pools x genes."""
     matrix = CountMatrix(
         layer_matrix(genes, layer), cell_names=genes.obs_names, feature_names=genes.var_names
     )
-    counts, depths = np.zeros((pooling.shape[1], len(columns))), np.zeros(pooling.shape[1])
+    counts = np.zeros((pooling.shape[1], genes.n_vars))
     try:
         for chunk in matrix.chunks():
-            members = pooling[chunk.rows].T
-            counts += (members @ chunk.counts[:, columns]).toarray()
-            depths += members @ np.asarray(chunk.counts.sum(axis=1)).ravel()
+            counts += (pooling[chunk.rows].T @ chunk.counts).toarray()
     except NotCountsError as error:
         raise NotCountsError(
             "The RNA holds fractions, so it was normalised or denoised, which would inflate the "
             "correlations. "
             f"Pass `layer=` as the layer of raw counts; there are {list(genes.layers)}."
         ) from error
-    return counts, depths
+    return counts
+
+
+def _size_factors(counts: np.ndarray) -> np.ndarray:
+    """Return each pool's depth, near 1. Totals alone would let a few marker genes push all others down."""
+    logs = np.log(counts[:, (counts > 0).all(axis=0)])
+    if logs.shape[1] < _FEWEST_COMMON_GENES:
+        logs = np.log(np.maximum(counts.sum(axis=1, keepdims=True), 1))
+    return np.exp(np.median(logs - logs.mean(axis=0), axis=1))
 
 
 def _correlate(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

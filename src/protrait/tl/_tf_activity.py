@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from protrait import get
 from protrait._access import Data
+from protrait._arguments import require_count
 from protrait.get._motifs import MotifSource
 from protrait.interpret.insertion import Insertions
 from protrait.interpret.ranking import MotifEffects
@@ -17,7 +18,7 @@ from protrait.io.counts import require_memory
 from protrait.io.jaspar import jaspar
 from protrait.seq.motif import Motif
 from protrait.seq.similarity import family_heads, similarity
-from protrait.tl._readout import Readout, require_count
+from protrait.tl._readout import Readout
 
 if TYPE_CHECKING:
     from protrait.model.protrait import PROTRAIT
@@ -110,7 +111,7 @@ def _extra_decoy_sources(motifs: list[Motif], n_decoys: int, rng: np.random.Gene
 
 def _measure(insertions: Insertions, motifs: list[Motif], decoy_sources: list[Motif]) -> MotifEffects:
     means, covariances, decoy_means = [], [], []
-    for motif in tqdm(motifs, "Motifs", delay=3, leave=False):
+    for motif in tqdm(motifs, "Motifs", delay=3, mininterval=1, leave=False):
         effects, decoy_effects = insertions.effects(motif, "sites", "decoys")
         means.append(effects.mean(axis=0))
         covariances.append(np.cov(effects, rowvar=False) / len(effects))

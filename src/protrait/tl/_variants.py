@@ -12,7 +12,8 @@ from tqdm.auto import tqdm
 
 from protrait import get
 from protrait._access import Data
-from protrait.interpret.alleles import allele_latents, flank_length, random_changes, window
+from protrait._arguments import require_count
+from protrait.interpret.alleles import Change, allele_latents, flank_length, random_changes, window
 from protrait.interpret.attribution import MotifAttribution
 from protrait.interpret.insertion import Insertions
 from protrait.io.counts import require_memory
@@ -20,7 +21,7 @@ from protrait.io.genome import Genome
 from protrait.io.variants import Variants, read_variants
 from protrait.seq.regions import window_starts
 from protrait.tl._ism import Target, score_target
-from protrait.tl._readout import Readout, require_count
+from protrait.tl._readout import Readout
 from protrait.tl._variant_sites import SCORED, checked_alleles, overlapping_peaks, sequence_changes
 
 if TYPE_CHECKING:
@@ -210,7 +211,9 @@ class _Scorer:
         ref, alt, percentile = np.full((3, *shape), np.nan, dtype=np.float32)
         motif, is_made = np.full((2, *shape), -1, dtype=np.int16)
         scored = np.flatnonzero(alleles["status"] == SCORED)
-        for start in tqdm(range(0, len(scored), self._block), "Variants", delay=3, leave=False):
+        for start in tqdm(
+            range(0, len(scored), self._block), "Variants", delay=3, mininterval=1, leave=False
+        ):
             rows = scored[start : start + self._block]
             changes = sequence_changes(alleles.iloc[rows], genome, self._flank)
             ref[rows], alt[rows] = self._logits(changes)
@@ -230,7 +233,7 @@ class _Scorer:
         }
         return scores | {"motif": motif, "motif_change": is_made}
 
-    def _logits(self, changes: list) -> np.ndarray:
+    def _logits(self, changes: list[Change]) -> np.ndarray:
         return allele_latents(self._readout.reader, changes, self._shifts).swapaxes(0, 1) @ self._weights.T
 
     def _background(self, indels: bool) -> np.ndarray:
