@@ -293,12 +293,10 @@ def test_mixed_precision_trains_as_well(cells):
     assert scores[1] == pytest.approx(scores[0], abs=0.01)
 
 
-def test_kl_weight_pulls_the_posterior_to_the_prior(cells):
-    spreads = [
-        fit(cells, max_epochs=10, kl_weight=weight, n_components=0).get_latent_representation().std()
-        for weight in (0.1, 1000)
-    ]
-    assert spreads[1] < 0.6 * spreads[0]
+def test_kl_weight_is_the_coefficient_of_a_positive_term(cells):
+    models = [fit(cells[::3], max_epochs=1, kl_weight=weight, learning_rate=0) for weight in (0, 1, 3)]
+    without, once, thrice = (model.history["train_loss"].iloc[0, 0] for model in models)
+    assert once > without and thrice - without == pytest.approx(3 * (once - without), rel=0.01)
 
 
 @pytest.mark.filterwarnings("ignore:On held-out")
@@ -337,3 +335,13 @@ def test_bad_arguments_are_named(cells, model):
         fresh.train(cells=[True, False])
     with pytest.raises(KeyError, match="nobody"):
         fresh.train(cells=["nobody"])
+
+
+def test_a_gradient_is_not_broken_into_clusters():
+    rng = np.random.default_rng(0)
+    time = rng.uniform(-1.5, 1.5, (600, 1))
+    model = fit(ad.AnnData(rng.poisson(rng.lognormal(0, 1, 200) * np.exp(time * rng.normal(0, 0.3, 200)))))
+    latent = model.get_latent_representation()
+    position = latent @ np.linalg.lstsq(latent, time[:, 0], rcond=None)[0]
+    assert np.corrcoef(position, time[:, 0])[0, 1] > 0.98
+    assert np.histogram(position, bins=12, range=(-1.2, 1.2))[0].min() > 20

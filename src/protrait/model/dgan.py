@@ -52,7 +52,8 @@ class DGAN(CountModel):
         - `learning_rate`, `anneal`: 0.02 with a cosine decay; a constant 0.001.
         - `batch_size`: `None` for a tenth of the cells, from 32 to 128; 100.
         - `epochs`: `None` to follow the number of cells and stop early; 50.
-        - `max_cells`: above this many cells, training uses a sample that keeps rare ones. 20,000.
+        - `max_cells`: above this many cells, training uses a sample that keeps rare ones. 20,000, or
+          fewer if cells have over 2,500 genes each.
         - `holdout`: `"molecules"`, `"entries"`, or `"auto"` for molecules if the counts look like UMIs.
 
     Examples

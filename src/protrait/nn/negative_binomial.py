@@ -39,19 +39,16 @@ def moment_dispersion(counts: Tensor, mean: Tensor, *, dim: int) -> Tensor:
 
 def dispersion_likelihoods(counts: Tensor, mean: Tensor, dispersions: Tensor) -> Tensor:
     """Return each row's log likelihood under each dispersion, less its Poisson log likelihood."""
-    rows, columns = counts.nonzero(as_tuple=True)
-    seen, expected = counts[rows, columns], mean[rows, columns]
+    entries = counts.flatten().nonzero()[:, 0]
+    seen, expected = counts.take(entries), mean.take(entries)
     values, which = seen.unique(return_inverse=True)
-    values, total = values.double(), mean.sum(dim=1)
-    likelihoods = []
-    for dispersion in dispersions.tolist():
-        size = values.new_tensor(1 / dispersion)
-        gammas = ((values + size).lgamma() - size.lgamma() - values * size.log()).float()
-        everywhere = total - (mean * dispersion).log1p_().sum(dim=1) / dispersion
-        likelihoods.append(
-            everywhere.index_add_(0, rows, gammas[which] - seen * (expected * dispersion).log1p_())
-        )
-    return torch.stack(likelihoods, dim=1)
+    values, sizes = values.double()[:, None], 1 / dispersions.to(values.device).double()
+    gammas = ((values + sizes).lgamma() - sizes.lgamma() - values * sizes.log()).float()
+    terms = torch.outer(expected, dispersions.to(mean)).log1p_()
+    terms = gammas.index_select(0, which).addcmul_(terms, seen[:, None], value=-1)
+    at_counts = torch.segment_reduce(terms, "sum", lengths=counts.count_nonzero(dim=1), unsafe=True)
+    everywhere = [(mean * each).log1p_().sum(dim=1) / each for each in dispersions.tolist()]
+    return at_counts + mean.sum(dim=1, keepdim=True) - torch.stack(everywhere, dim=1)
 
 
 def surprise(counts: Tensor, mean: Tensor, dispersion: Tensor) -> Tensor:

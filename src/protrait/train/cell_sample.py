@@ -9,6 +9,8 @@ from protrait.nn.gene_inputs import cell_depths
 # This part of a full sample is reserved for the most unusual cells.
 _UNUSUAL_SHARE = 0.2
 _CELLS_PER_BATCH = 50
+# Deep cells say more each, so a sample takes fewer of them, and its memory stays bounded.
+_MAX_ENTRIES, _ENTRIES_PER_CELL, _CELLS_INSPECTED = 50_000_000, 2500, 500
 # A count is a burst when it lies this many nats above its gene's Poisson mean.
 _BURST_NATS = 9.0
 _RAREST_POPULATION = 1e-3
@@ -19,6 +21,9 @@ def sample_cells(counts: CountMatrix, allowed: np.ndarray, max_cells: int, rng: 
 
     It takes one sequential pass over the matrix, or three for a sample.
     """
+    first = counts.read(0, _CELLS_INSPECTED).counts
+    affordable = max(_MAX_ENTRIES, _ENTRIES_PER_CELL * max_cells) * first.shape[0] // max(first.nnz, 1)
+    max_cells = min(max_cells, affordable)
     if len(allowed) <= max_cells:
         return _gather(counts, allowed)
     n_unusual = int(_UNUSUAL_SHARE * max_cells)

@@ -53,6 +53,7 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
         )
     )
     latent = _start_encoder(module, data, detrended) if n_pcs else torch.zeros(len(data.depth), n_latent)
+    del detrended
     if config.models_counts:
         _start_decoder(module, data, latent, torch.from_numpy(cells.batches))
     return data
@@ -149,7 +150,8 @@ def _start_decoder(module: DGANModule, data: EncoderCells, latent: Tensor, batch
         ratios = (members @ data.counts + 5) / (members @ mean + 5)
         decoder.covariate_effects[1:] = ratios.log() / 2
         mean *= ratios[batches]
-    module.dispersion = moment_dispersion(data.counts, mean, dim=0)
+    some = slice(None, None, len(mean) // 2000 + 1)
+    module.dispersion = moment_dispersion(data.counts[some], mean[some], dim=0)
     decoder.loadings.zero_()
     if decoder.narrow is not None:
         slopes = (latent.T @ data.counts - latent.T @ mean) / (mean.sum(dim=0) + 20)
