@@ -32,6 +32,8 @@ def summarise(cells):
 
 def test_products_equal_dense_ones_without_the_hidden_entries(monkeypatch):
     monkeypatch.setattr(counts_module, "CHUNK_ENTRIES", 30_000)
+    monkeypatch.setattr("protrait.train.open_peaks._THREADED_ENTRIES", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     is_open, _ = three_types()
     batches = np.arange(300) % 2
     matrix = OpenPeaks(CountMatrix(3 * is_open, batches=batches))

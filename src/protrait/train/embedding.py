@@ -66,7 +66,7 @@ def fit_embedding(
         n_components = min((n_latent or _MOST_LATENT) + _SPARE_COMPONENTS, matrix.shape[0])
         guess = torch.empty(matrix.shape[0], n_components)
         guess[order] = torch.randn(guess.shape, generator=generator)
-        spectrum = Residuals(matrix, null, depths, pearson * used).spectrum(guess, extra_rounds=2)
+        spectrum = Residuals(matrix, null, depths, pearson * used).spectrum(guess, extra_rounds=3)
         peak_signal = signal_of(spectrum)
     else:
         spectrum, peak_signal = start.spectrum, start.peak_signal

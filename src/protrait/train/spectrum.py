@@ -12,7 +12,7 @@ from protrait.train.open_peaks import OpenPeaks
 
 # The solver may touch about this many entries in all, within these numbers of rounds.
 _ENTRY_BUDGET = 2e9
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 25
+_FEWEST_ROUNDS, _MOST_ROUNDS = 1, 25
 _TOLERANCE = 0.03
 _FLOOR_MARGIN, _HIGHEST_FLOOR = 1.05, 2.0
 _N_FREQUENCY_BINS = 20
