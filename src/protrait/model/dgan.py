@@ -42,11 +42,11 @@ class DGAN(CountModel):
 
         - `likelihood`: `"nb"` on counts; `"bernoulli"` on min-max scaled logs.
         - `n_genes`: how many variable genes the encoder reads. 2,000; 1,000.
-        - `n_latent`: `None` for as many dimensions as stand above noise, from 3 to 32; 500.
+        - `n_latent`: `None` for 1.5 times the components that stand above noise, from 3 to 32; 500.
         - `n_hidden`, `activation`: the hidden layers. 64 and `"silu"`; 1,000 and `"tanh"`.
         - `n_pcs`: principal components that the encoder starts from. 32; 0.
         - `n_factors`: width of a linear layer before the genes. 32; 0.
-        - `n_components`: Gaussians in the learned prior. 30; 0 for the standard normal.
+        - `n_components`: Gaussians in the learned prior. 50; 0 for the standard normal.
         - `kl_weight`: the coefficient of the KL term. 1.
         - `input_dropout`: share of genes hidden from the encoder in each step. 0.2; 0.
         - `learning_rate`, `anneal`: 0.02 with a cosine decay; a constant 0.001.
@@ -190,6 +190,8 @@ class DGAN(CountModel):
 
     def get_latent_representation(self, adata: Data | None = None) -> np.ndarray:
         """Return each cell's posterior mean, as an array of cells x latent dimensions.
+
+        Under the default preset, the dimensions are ordered and weighted by their effect on expression.
 
         Parameters
         ----------

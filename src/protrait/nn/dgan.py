@@ -26,7 +26,7 @@ class DGANConfig:
     n_hidden: int = 64
     n_pcs: int = 32
     n_factors: int = 32
-    n_components: int = 30
+    n_components: int = 50
     activation: Literal["silu", "tanh"] = "silu"
     kl_weight: float = 1.0
     input_dropout: float = 0.2
@@ -77,12 +77,20 @@ class DGANModule(FittedModule):
 
     vae: VAE
     dispersion: Tensor
+    embedding_axes: Tensor
     gene_scores: Tensor
     standard_errors: Tensor
     holds_out_entries: Tensor
 
     def __init__(self, config: DGANConfig, n_batches: int) -> None:
-        super().__init__("dispersion", "gene_scores", "standard_errors", "holds_out_entries", "architecture")
+        super().__init__(
+            "dispersion",
+            "embedding_axes",
+            "gene_scores",
+            "standard_errors",
+            "holds_out_entries",
+            "architecture",
+        )
         self.config = config
         self.inputs = GeneInputs(n_batches, covariates=config.models_counts)
         self.gene_models = GeneModels()
@@ -106,9 +114,10 @@ class DGANModule(FittedModule):
         return [slice(n_genes * fold // N_FOLDS, n_genes * (fold + 1) // N_FOLDS) for fold in range(N_FOLDS)]
 
     def latent(self, cells: Chunk) -> Tensor:
-        """Return each cell's posterior mean."""
+        """Return each cell's posterior mean, on the embedding's axes."""
         inputs = self.inputs(cells)
-        return self.vae.encode(inputs.features, inputs.covariates)[0]
+        mean = self.vae.encode(inputs.features, inputs.covariates)[0]
+        return mean @ self.embedding_axes if len(self.embedding_axes) else mean
 
     def factors(self, inputs: EncoderCells) -> Tensor:
         """Return folds x cells x factors. Each gene uses the fold that hides it."""

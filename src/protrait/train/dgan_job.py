@@ -10,7 +10,7 @@ from protrait.train.cell_sample import row_blocks, take
 from protrait.train.count_split import hold_out, log_likelihoods, reads_per_molecule, scored_entries
 from protrait.train.dgan_plan import DGANPlan
 from protrait.train.dgan_start import start_module
-from protrait.train.gene_fit import fit_genes
+from protrait.train.gene_fit import embedding_axes, fit_genes
 
 _TEST_SHARE, _VALIDATION_SHARE = 0.04, 0.08
 _VALIDATION_CELLS = 1000
@@ -60,6 +60,8 @@ class DGANJob:
         If it does not, a model of counts is replaced by that baseline.
         """
         module = self.module
+        if module.config.models_counts:
+            module.embedding_axes = embedding_axes(module, self.data.to(module.device))
         module.gene_models, baseline = fit_genes(module, self.cells)
         by_gene, by_cell = self._score(baseline)
         n_held = by_gene[0].sum().clamp(min=1)

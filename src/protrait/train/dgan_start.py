@@ -12,7 +12,8 @@ from protrait.nn.vae import Architecture
 from protrait.train.cell_sample import gene_shares, row_blocks, take
 
 _MIN_CELLS = 3
-_MIN_LATENT = 3
+# The VAE finds more than a PCA can, and a spare dimension costs little.
+_LATENT_PER_COMPONENT, _LATENT_SIZES = 1.5, (3, 32)
 # A component counts as signal when it stands this far above the largest that noise would give.
 _NOISE_MARGIN = 1.07
 
@@ -39,7 +40,9 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
 
     detrended = _without_depth(data)
     n_pcs = min(max(config.n_pcs, config.n_latent or 0), *data.features.shape) if config.n_pcs else 0
-    n_latent = config.n_latent or _signal_rank(detrended, config.n_pcs or 32)
+    n_latent = config.n_latent or int(
+        np.clip(_LATENT_PER_COMPONENT * _signal_rank(detrended), *_LATENT_SIZES)
+    )
     module.build(
         Architecture(
             n_genes=len(inputs.genes),
@@ -113,13 +116,13 @@ def _without_depth(data: EncoderCells) -> Tensor:
     return torch.addr(data.features, trend, trend @ data.features, alpha=-1)
 
 
-def _signal_rank(features: Tensor, max_rank: int) -> int:
+def _signal_rank(features: Tensor) -> int:
     """Count the components above the Marchenko-Pastur edge, with the genes scaled to even out their noise."""
     spread = features.std(dim=0, correction=0)
     scales = 1 / (spread + 0.1 * spread.median() + 1e-9)
-    singular = torch.svd_lowrank(features * scales, min(max_rank + 8, *features.shape), niter=2)[1]
+    singular = torch.svd_lowrank(features * scales, min(_LATENT_SIZES[1], *features.shape), niter=2)[1]
     edge = (spread * scales).square().mean().sqrt() * sum(size**0.5 for size in features.shape)
-    return min(max(int((singular > _NOISE_MARGIN * edge).sum()), _MIN_LATENT), max_rank)
+    return int((singular > _NOISE_MARGIN * edge).sum())
 
 
 def _start_encoder(module: DGANModule, data: EncoderCells, detrended: Tensor) -> Tensor:

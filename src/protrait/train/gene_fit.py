@@ -7,9 +7,11 @@ from torch import Tensor
 
 from protrait.io.counts import Chunk
 from protrait.nn.dgan import N_FOLDS, DGANModule
+from protrait.nn.gene_inputs import EncoderCells
 from protrait.nn.gene_models import GeneModels
-from protrait.nn.negative_binomial import dispersion_likelihoods, moment_dispersion
+from protrait.nn.negative_binomial import dispersion_likelihoods
 from protrait.train.cell_sample import gene_shares
+from protrait.train.gene_regression import GeneRegression
 from protrait.train.gene_tests import (
     GeneBlock,
     batch_evidence,
@@ -19,100 +21,10 @@ from protrait.train.gene_tests import (
 )
 
 _BLOCK_VALUES = 2**20
-_NEWTON_STEPS = 6
-# A marker looks wildly dispersed until it is fitted, and would never be if that muted its counts.
-_MAX_WORKING_DISPERSION = 0.5
-
-# No step raises a log mean by more than this.
-_MAX_STEP = 3.0
-# Each gene's prior variances start here, and the start weighs as much as this many coefficients.
-_BATCH_VARIANCE, _PRIOR_WEIGHT = 0.003, 2.0
 _PSEUDOCOUNT = 5
 _DISPERSIONS = torch.logspace(-2.25, 2.25, 10)
 # A gene without structure is taken as Poisson unless overdispersion gains it this many nats.
 _OVERDISPERSED_NATS = 2.7
-
-
-class _Regression:
-    """Negative binomial regression of many genes on one set of factors, by Newton's method.
-
-    Coefficients have Gaussian priors whose variances follow each gene's evidence (MacKay's update).
-    """
-
-    def __init__(self, factors: Tensor) -> None:
-        self.design = torch.cat([factors, torch.ones_like(factors[:, :1])], dim=1)
-        size = self.design.shape[1]
-        first, second = torch.triu_indices(size, size, device=factors.device)
-        self.products = self.design[:, first] * self.design[:, second]
-        self.places = first.new_zeros(size, size)
-        self.places[first, second] = self.places[second, first] = torch.arange(
-            len(first), device=first.device
-        )
-
-    def fit(
-        self, block: GeneBlock, log_share: Tensor, structure: Tensor, batch: Tensor
-    ) -> tuple[Tensor, ...]:
-        """Return the loadings, the log shares by batch, and the fitted means."""
-        weights = block.counts.new_zeros(len(log_share), self.design.shape[1])
-        offsets = block.counts.new_zeros(len(log_share), block.members.shape[1])
-        variance, batch_variance = torch.ones_like(structure), torch.full_like(structure, _BATCH_VARIANCE)
-        logits = log_share[:, None].expand_as(block.counts).clone()
-        for step in range(_NEWTON_STEPS):
-            mean = logits.clamp(max=0).exp_().mul_(block.exposure)
-            if step % 2 == 0:
-                dispersion = moment_dispersion(block.counts, mean, dim=1)[:, None].clamp(
-                    max=_MAX_WORKING_DISPERSION
-                )
-            precision = (1 / (variance * structure**4 + 1e-8))[:, None].repeat(1, weights.shape[1])
-            precision[:, -1] = 0.01
-            batch_precision = (1 / (batch_variance * batch**4 + 1e-8))[:, None]
-            move, shift, spread, batch_spread = self._newton(
-                block, mean, dispersion, weights, offsets, precision, batch_precision
-            )
-            change = (move @ self.design.T).add_(block.per_cell(shift))
-            length = (_MAX_STEP / change.amax(dim=1, keepdim=True).clamp(min=_MAX_STEP)).nan_to_num_(0)
-            weights.addcmul_(move, length), offsets.addcmul_(shift, length), logits.addcmul_(change, length)
-            variance = _evidence_update(weights[:, :-1], (precision * spread)[:, :-1], 1.0)
-            batch_variance = _evidence_update(offsets, batch_precision * batch_spread, _BATCH_VARIANCE)
-        log_shares = offsets + (log_share + weights[:, -1])[:, None]
-        return weights[:, :-1], log_shares, logits.clamp_(max=0).exp_().mul_(block.exposure)
-
-    def _newton(
-        self,
-        block: GeneBlock,
-        mean: Tensor,
-        dispersion: Tensor,
-        weights: Tensor,
-        offsets: Tensor,
-        precision: Tensor,
-        batch_precision: Tensor,
-    ) -> tuple[Tensor, ...]:
-        """Return the steps of the weights and the batch offsets, and the posterior variances of both."""
-        damping = (mean * dispersion).add_(1).reciprocal_()
-        residuals = (block.counts - mean).mul_(damping)
-        curvature = (block.counts * dispersion).add_(1).mul_(mean).mul_(damping.square_())
-        gradient = residuals @ self.design - precision * weights
-        hessian = (curvature @ self.products)[:, self.places]
-        # The batches' block of the Hessian is diagonal, so they are eliminated, however many there are.
-        batch_gradient = block.per_batch(residuals) - batch_precision * offsets
-        batch_spread = 1 / (block.per_batch(curvature) + batch_precision)
-        if offsets.shape[1] == 1:
-            crossed = hessian[:, -1:]
-        else:
-            crossed = torch.stack(
-                [curvature[:, rows] @ self.design[rows] for rows in block.members.T.bool()], dim=1
-            )
-        coupling = crossed * batch_spread[:, :, None]
-        hessian = hessian - coupling.mT @ crossed
-        # The relative term keeps rounding from making a deep gene's Hessian indefinite.
-        hessian.diagonal(dim1=1, dim2=2).add_(precision + 1e-5 * hessian.diagonal(dim1=1, dim2=2).abs())
-        covariance = torch.linalg.inv_ex(hessian).inverse.nan_to_num_(0, 0, 0)
-        move = (covariance @ (gradient - (coupling * batch_gradient[:, :, None]).sum(dim=1))[:, :, None])[
-            :, :, 0
-        ]
-        shift = batch_spread * batch_gradient - (coupling @ move[:, :, None])[:, :, 0]
-        batch_spread = batch_spread + (coupling @ covariance * coupling).sum(dim=2)
-        return move, shift, covariance.diagonal(dim1=1, dim2=2), batch_spread
 
 
 @torch.no_grad()
@@ -154,7 +66,7 @@ def fit_genes(module: DGANModule, cells: Chunk) -> tuple[GeneModels, GeneModels]
             )
             likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
         model.log_shares[genes_of_fold] = baseline.log_shares[genes_of_fold]
-        regression = _Regression(own)
+        regression = GeneRegression(own)
         for genes, block in read(genes_of_fold[structure[genes_of_fold] > 0]):
             weights, log_shares, mean = regression.fit(
                 block, log_share[genes], structure[genes], batch[genes]
@@ -196,6 +108,20 @@ def _folds(module: DGANModule, n_genes: int) -> Tensor:
     return folds
 
 
+@torch.no_grad()
+def embedding_axes(module: DGANModule, data: EncoderCells) -> Tensor:
+    """Return the latent directions that move expression most, each scaled by the root of how much.
+
+    The VAE spreads every dimension alike, so one that hardly matters would blur the neighbours.
+    """
+    latent = module.vae.encode(data.features, data.covariates)[0]
+    factors = module.vae.decoder.factors(latent)
+    centre, basis = _factor_basis(module, factors)
+    effects = torch.linalg.pinv(latent - latent.mean(dim=0)) @ ((factors - centre) @ basis)
+    squares, axes = torch.linalg.eigh(effects @ effects.T)
+    return (axes * (squares / squares[-1].clamp(min=1e-20)).clamp(min=1e-8) ** 0.25).flip(1)
+
+
 def _factor_basis(module: DGANModule, factors: Tensor) -> tuple[Tensor, Tensor]:
     """Return the factors' centre, and a basis in which the VAE's own loadings are about standard normal."""
     totals = module.inputs.shares[module.inputs.genes] * module.inputs.typical_depth * len(factors)
@@ -214,11 +140,6 @@ def _batch_offsets(block: GeneBlock, log_share: Tensor, evidence: Tensor) -> Ten
     return (
         evidence[:, None] * ((block.per_batch(block.counts) + _PSEUDOCOUNT) / (expected + _PSEUDOCOUNT)).log()
     )
-
-
-def _evidence_update(coefficients: Tensor, shrinkage: Tensor, start: float) -> Tensor:
-    n_determined = (1 - shrinkage).clamp(0, 1).sum(dim=1)
-    return (coefficients.square().sum(dim=1) + _PRIOR_WEIGHT * start) / (n_determined + _PRIOR_WEIGHT)
 
 
 def _dispersions(likelihoods: Tensor, is_structured: Tensor) -> Tensor:
