@@ -3,7 +3,13 @@ import pytest
 import torch
 from scipy import stats
 
-from protrait.nn.negative_binomial import dispersion_likelihoods, moment_dispersion, summed_loss, surprise
+from protrait.nn.negative_binomial import (
+    LogGammas,
+    dispersion_likelihoods,
+    moment_dispersion,
+    summed_loss,
+    surprise,
+)
 
 
 def log_pmf(counts, mean, dispersion):
@@ -11,23 +17,18 @@ def log_pmf(counts, mean, dispersion):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_loss_has_the_gradient_and_differences_of_the_full_likelihood(masked):
+def test_loss_has_the_gradient_and_value_of_the_full_likelihood(masked):
     generator = torch.Generator().manual_seed(0)
     observed = torch.rand(20, 30, generator=generator) < (0.7 if masked else 1)
     counts = torch.poisson(torch.full((20, 30), 3.0), generator) * observed
     dispersion = torch.logspace(-2, 1, 30)
-    gaps = []
-    for _ in range(2):
-        logits = torch.randn(20, 30, generator=generator).requires_grad_()
-        full = -(
-            torch.distributions.NegativeBinomial(1 / dispersion, logits=logits).log_prob(counts) * observed
-        ).sum()
-        loss = summed_loss(logits, counts, dispersion, observed if masked else None)
-        torch.testing.assert_close(
-            torch.autograd.grad(2 * loss, logits), torch.autograd.grad(2 * full, logits)
-        )
-        gaps.append((full - loss).item())
-    assert gaps[0] == pytest.approx(gaps[1], abs=0.05)
+    logits = torch.randn(20, 30, generator=generator).requires_grad_()
+    full = -(
+        torch.distributions.NegativeBinomial(1 / dispersion, logits=logits).log_prob(counts) * observed
+    ).sum()
+    loss = summed_loss(logits, counts, dispersion, observed if masked else None)
+    torch.testing.assert_close(torch.autograd.grad(2 * loss, logits), torch.autograd.grad(2 * full, logits))
+    assert loss.item() + LogGammas(counts)(dispersion) == pytest.approx(full.item(), rel=1e-4)
 
 
 def test_dispersion_likelihoods_match_scipy():

@@ -42,7 +42,7 @@ class DGAN(CountModel):
 
         - `likelihood`: `"nb"` on counts; `"bernoulli"` on min-max scaled logs.
         - `n_genes`: how many variable genes the encoder reads. 2,000; 1,000.
-        - `n_latent`: `None` for 1.5 times the components that stand above noise, from 3 to 32; 500.
+        - `n_latent`: `None` for two more than the components that stand above noise, from 3 to 32; 500.
         - `n_hidden`, `activation`: the hidden layers. 64 and `"silu"`; 1,000 and `"tanh"`.
         - `n_pcs`: principal components that the encoder starts from. 32; 0.
         - `n_factors`: width of a linear layer before the genes. 32; 0.

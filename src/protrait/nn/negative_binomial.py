@@ -29,6 +29,22 @@ def summed_loss(logits: Tensor, counts: Tensor, dispersion: Tensor, observed: Te
         return _Loss.apply(logits, counts, totals if observed is None else totals * observed)
 
 
+class LogGammas:
+    """The terms that :func:`summed_loss` leaves out, from a tally of each gene's counts."""
+
+    def __init__(self, counts: Tensor) -> None:
+        cells, genes = counts.nonzero(as_tuple=True)
+        keys = counts[cells, genes].round().long() * counts.shape[1] + genes
+        keys, self.tally = keys.unique(return_counts=True)
+        self.values, self.genes = (keys // counts.shape[1]).double(), keys % counts.shape[1]
+
+    def __call__(self, dispersion: Tensor) -> float:
+        """Return their sum."""
+        sizes = 1 / dispersion.cpu().double()[self.genes]
+        terms = sizes.lgamma() + (self.values + 1).lgamma() - (self.values + sizes).lgamma()
+        return float((terms * self.tally).sum())
+
+
 def moment_dispersion(counts: Tensor, mean: Tensor, *, dim: int) -> Tensor:
     """Estimate each gene's dispersion from its residuals over the cells along `dim`."""
     weight = (1 + mean / 2).square_().reciprocal_()

@@ -38,9 +38,11 @@ class Encoder(nn.Module):
         self.head = nn.Linear(sizes.n_hidden, 2 * sizes.n_latent)
         self.skip = nn.Parameter(torch.zeros(sizes.n_pcs, sizes.n_latent))
 
-    def project(self, features: Tensor, genes: slice = slice(None)) -> Tensor:
+    def project(self, features: Tensor, genes: slice | None = None) -> Tensor:
         """Return the first layer's linear part, which is a sum over genes."""
-        return features[:, genes] @ torch.cat([self.axes, self.from_genes.weight])[:, genes].T
+        parts = [features, self.axes, self.from_genes.weight]
+        features, *weights = parts if genes is None else (part[:, genes] for part in parts)
+        return torch.cat([features @ each.T for each in weights], dim=1)
 
     def forward(self, projected: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
         """Return the posterior's mean and log variance."""

@@ -38,7 +38,7 @@ def reads_per_molecule(cells: Chunk) -> float:
     cells = take(cells, slice(None, None, len(cells.batches) // _CELLS_INSPECTED + 1))
     counts, shares = cells.counts, gene_shares(cells)
     depth, n_genes = cell_depths(cells, shares), counts.shape[1]
-    n_observed = len(depth) - (0 if cells.missing is None else cells.missing.getnnz(axis=0))
+    n_observed = np.full(n_genes, len(depth)) - (0 if cells.missing is None else cells.missing.getnnz(axis=0))
     n_detected = counts.getnnz(axis=0)
     usable = n_detected >= 5
     sparse_genes = usable & (n_detected < 0.9 * n_observed)
@@ -46,7 +46,6 @@ def reads_per_molecule(cells: Chunk) -> float:
         return 1.0
     totals = np.bincount(counts.indices, counts.data, n_genes)
     squares = np.bincount(counts.indices, counts.data**2 / np.repeat(depth, np.diff(counts.indptr)), n_genes)
-    n_observed = np.broadcast_to(n_observed, n_genes)
     variance_ratio = (squares / shares - totals)[usable] / n_observed[usable]
     implied = -n_observed[sparse_genes] * np.log1p(-n_detected[sparse_genes] / n_observed[sparse_genes])
     estimate = min(np.quantile(variance_ratio, 0.25), np.quantile(totals[sparse_genes] / implied, 0.25))

@@ -11,7 +11,7 @@ from torch import Tensor
 from protrait.io.counts import Chunk
 from protrait.nn.dgan import DGANModule
 from protrait.nn.gene_inputs import EncoderCells
-from protrait.nn.negative_binomial import moment_dispersion, summed_loss
+from protrait.nn.negative_binomial import LogGammas, moment_dispersion, summed_loss
 from protrait.train.count_split import HeldOut, log_likelihoods, scored_entries
 from protrait.train.plan import TrainingPlan
 
@@ -56,6 +56,7 @@ class DGANPlan(TrainingPlan):
         held, scored = scored_entries(validation_cells, validation_counts, genes.device)
         self.held, self.scored = held[genes], None if scored is None else scored[genes]
         self.masks = torch.zeros(0)
+        self.log_gammas, self.constant = LogGammas(data.counts), 0.0
 
     def on_fit_start(self) -> None:
         """Move the cells to the device."""
@@ -66,6 +67,12 @@ class DGANPlan(TrainingPlan):
             shape = (_MASK_ROWS + self.batch_size, self.data.features.shape[1])
             kept = np.random.default_rng(self.seed).random(shape, np.float32) >= dropout
             self.masks = torch.from_numpy(kept).to(self.device) / (1 - dropout)
+
+    def on_train_epoch_start(self) -> None:
+        """Find the part of the loss that only the dispersions change, so that epochs can be compared."""
+        super().on_train_epoch_start()
+        if self.module.config.models_counts:
+            self.constant = self.log_gammas(self.module.dispersion)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Tensor]:
         """Yield the rows of each batch."""
@@ -81,7 +88,8 @@ class DGANPlan(TrainingPlan):
             features = features * self.masks[first : first + len(batch)]
         latent, divergence = vae.sample(features, cells.covariates)
         loss = config.kl_weight * divergence.sum() + self._reconstruction_loss(cells, latent)
-        return loss / len(batch) + (self._penalty() / len(self.data.depth) if config.models_counts else 0)
+        shared = self._penalty() + self.constant if config.models_counts else 0
+        return loss / len(batch) + shared / len(self.data.depth)
 
     def validate(self) -> dict[str, float]:
         """Score the decoded counts on held-out ones, in bits per molecule, and update the dispersions."""
@@ -102,7 +110,7 @@ class DGANPlan(TrainingPlan):
         """Return Adam, with a warm-up and a cosine decay if the model anneals."""
         vae, config = self.module.vae, self.module.config
         networks = [*vae.encoder.parameters(), *vae.decoder.parameters()]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weights for weights in networks if weights.numel()]},
             {"params": list(vae.prior.parameters()), "lr": _PRIOR_SPEED * config.learning_rate},
         ]

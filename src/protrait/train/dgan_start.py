@@ -13,7 +13,7 @@ from protrait.train.cell_sample import gene_shares, row_blocks, take
 
 _MIN_CELLS = 3
 # The VAE finds more than a PCA can, and a spare dimension costs little.
-_LATENT_PER_COMPONENT, _LATENT_SIZES = 1.5, (3, 32)
+_SPARE_LATENT, _LATENT_SIZES = 2, (3, 32)
 # A component counts as signal when it stands this far above the largest that noise would give.
 _NOISE_MARGIN = 1.07
 
@@ -40,9 +40,7 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
 
     detrended = _without_depth(data)
     n_pcs = min(max(config.n_pcs, config.n_latent or 0), *data.features.shape) if config.n_pcs else 0
-    n_latent = config.n_latent or int(
-        np.clip(_LATENT_PER_COMPONENT * _signal_rank(detrended), *_LATENT_SIZES)
-    )
+    n_latent = config.n_latent or int(np.clip(_signal_rank(detrended) + _SPARE_LATENT, *_LATENT_SIZES))
     module.build(
         Architecture(
             n_genes=len(inputs.genes),
