@@ -1,6 +1,5 @@
 """A simulated multiome with known truth."""
 
-import mudata
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,6 +9,7 @@ from scipy.sparse import csr_matrix
 from protrait._arguments import require_count
 from protrait.datasets._simulated_genome import cached_fasta, plant_sites, simulate_peaks
 from protrait.io.jaspar import find_motifs, jaspar
+from protrait.io.scverse import columns_in_place
 from protrait.pp import add_sequences
 from protrait.seq.alphabet import encode
 from protrait.seq.motif import Motif
@@ -87,7 +87,7 @@ def simulated_multiome(
         "matrices": {motif.name: motif.probabilities.copy() for motif in motifs},
         "sites": sites,
     }
-    with mudata.set_options(pull_on_update=False):
+    with columns_in_place():
         mdata = MuData({"rna": _rna(cells, activity, n_genes, batch_effect, rna_rng), "atac": atac})
     mdata.obs[list(cells)] = cells
     mdata.uns["genome"] = atac.uns["genome"]

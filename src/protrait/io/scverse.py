@@ -1,6 +1,7 @@
 """AnnData and MuData, stored as HDF5 or Zarr."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -33,6 +34,12 @@ def read(path: Path, *, backed: bool) -> AnnData | MuData:
     with root:
         is_multimodal = "mod" in root
     return mudata.read_h5mu(path) if is_multimodal else ad.read_h5ad(path)
+
+
+def columns_in_place() -> AbstractContextManager:
+    """Return a context in which mudata moves no column between the shared `obs` and the modalities'."""
+    # From 0.4 on, that is the default and the option is gone.
+    return mudata.set_options(pull_on_update=False) if hasattr(mudata, "set_options") else nullcontext()
 
 
 def _write_elsewhere(data: AnnData | MuData, source: Path, store: Any, *args: Any, **kwargs: Any) -> None:

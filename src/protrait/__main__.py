@@ -1,0 +1,5 @@
+"""`python -m protrait`."""
+
+from protrait.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `protrait` command and its HTML report."""
