@@ -83,8 +83,16 @@ def test_the_cell_prior_draws_clumps_only_where_there_are_some(separation, is_cl
     noise = 0.5 + torch.rand(1500, generator=generator)
     scores = truth + noise.sqrt()[:, None] * torch.randn(1500, 4, generator=generator)
     prior = fit_cell_prior(scores, noise, generator)
-    assert (len(prior.means) > 1) == is_clumped
+    assert (len(prior.means) > 2) == is_clumped
     assert (prior(scores, noise)[0] - truth).square().mean() < 0.15 * (scores - truth).square().mean()
+
+
+def test_the_cell_prior_leaves_a_cell_of_an_unknown_kind_where_it_is():
+    generator = torch.Generator().manual_seed(0)
+    scores = 8 * torch.eye(4)[torch.arange(600) % 2] + torch.randn(600, 4, generator=generator)
+    stranger = torch.tensor([[8.0, 0, 0, 9]])
+    placed, _ = fit_cell_prior(scores, torch.ones(600), generator)(stranger, torch.ones(1))
+    assert (placed - stranger).norm() < 0.5
 
 
 def test_centroids_stand_for_all_cells_and_keep_a_rare_group():

@@ -23,8 +23,6 @@ from protrait.train.dgan_job import DGANJob
 
 logger = logging.getLogger(__name__)
 
-MAX_BATCHES = 2000
-
 
 class DGAN(CountModel):
     """Denoise and embed scRNA-seq counts with a variational autoencoder (Pandey and Onkara).
@@ -76,11 +74,6 @@ class DGAN(CountModel):
         **options: Any,
     ) -> None:
         super().__init__(adata, preset=preset, seed=seed, options=options)
-        if self.schema.n_batches > MAX_BATCHES:
-            raise ValueError(
-                f"{self.schema.batch_key!r} names {self.schema.n_batches:,} batches, and the limit is "
-                f"{MAX_BATCHES:,}. Pass a column of samples or plates as `batch_key`."
-            )
 
     def _build_module(self) -> DGANModule:
         return DGANModule(self.config, self.schema.n_batches)

@@ -1,7 +1,6 @@
 """What a model expects of its data, and the checks that any data passes on the way in."""
 
 import logging
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,12 +11,11 @@ from mudata import MuData
 
 from protrait._access import Data, layer_matrix, modality, obs_column, positions, stored
 from protrait.io.counts import CountMatrix, NotCountsError
+from protrait.io.orientation import cell_axis
 
 logger = logging.getLogger(__name__)
 
-_PEAK = re.compile(r"(chr\w+|\w+:)[-_:]?[\d,]+[-_][\d,]+", re.IGNORECASE)
-_BARCODE = re.compile(r".*[ACGT]{12,}.*")
-_NAMES_SAMPLED = 200
+_MOST_BATCHES = 2000
 
 
 @dataclass(frozen=True)
@@ -96,6 +94,11 @@ class Schema:
     def check(self, data: Data) -> None:
         """Read every value, and raise if the data is not a matrix of cells x raw counts."""
         adata = self.anndata(data)
+        if self.n_batches > _MOST_BATCHES:
+            raise ValueError(
+                f"{self.batch_key!r} names {self.n_batches:,} batches, and the limit is {_MOST_BATCHES:,}. "
+                "Pass a column of samples or plates as `batch_key`."
+            )
         _require_cells_as_rows(adata)
         _require_unique(adata.obs_names, "obs")
         empty_cells, has_counts = 0, np.zeros(len(self.var_names), bool)
@@ -132,14 +135,8 @@ def _require_unique(names: pd.Index, axis: str) -> None:
 
 
 def _require_cells_as_rows(adata: AnnData) -> None:
-    def mostly(pattern: re.Pattern, names: pd.Index) -> bool:
-        sample = names[:: len(names) // _NAMES_SAMPLED + 1]
-        return sum(pattern.fullmatch(str(name)) is not None for name in sample) > len(sample) / 2
-
-    peak_rows = mostly(_PEAK, adata.obs_names) or {"start", "end"} <= set(adata.obs)
-    if (peak_rows or mostly(_BARCODE, adata.var_names)) and not (
-        mostly(_PEAK, adata.var_names) or mostly(_BARCODE, adata.obs_names)
-    ):
+    coordinates_in_rows = {"start", "end"} <= set(adata.obs) - set(adata.var)
+    if coordinates_in_rows or cell_axis(adata.obs_names, adata.var_names) == "columns":
         raise ValueError(
             f"Cells must be rows, but a row is named {adata.obs_names[0]!r} and a column "
             f"{adata.var_names[0]!r}. Transpose the data: `adata = adata.T`."

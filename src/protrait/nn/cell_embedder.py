@@ -4,7 +4,8 @@ import torch
 
 from protrait.nn.fitted import FittedModule
 
-_BLOCK_CELLS = 4096
+# Few enough that states x cells x latent stays in the CPU's cache.
+BLOCK_CELLS = 512
 
 
 def depth_basis(
@@ -40,7 +41,7 @@ class CellPrior(FittedModule):
     def forward(self, scores: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the posterior means, and how much each follows a small change in its score."""
         means, gains = [], []
-        for block, block_noise in zip(scores.split(_BLOCK_CELLS), noise.split(_BLOCK_CELLS), strict=True):
+        for block, block_noise in zip(scores.split(BLOCK_CELLS), noise.split(BLOCK_CELLS), strict=True):
             log_joint, state_means, kept = self.by_state(block, block_noise)
             weights = log_joint.softmax(0)
             means.append((weights[..., None] * state_means).sum(0))

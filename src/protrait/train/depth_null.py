@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
+from protrait.io.counts import require_memory
 from protrait.nn.cell_embedder import depth_basis
 from protrait.train.open_peaks import OpenPeaks
 
 _N_KNOTS = 16
 _N_ROUNDS = 20
+_BYTES_PER_BASIS_ENTRY = 24
 # A batch's own rate for a peak counts half when this many of its cells should have the peak open.
 _BATCH_PRIOR_CELLS = 2.0
 
@@ -30,6 +32,8 @@ class DepthNull:
     @classmethod
     def fit(cls, matrix: OpenPeaks, used: torch.Tensor, n_batches: int) -> "DepthNull":
         """Match the cells' and the peaks' totals. Only `used` peaks count towards a cell's depth."""
+        n_bytes = _BYTES_PER_BASIS_ENTRY * sum(matrix.shape) * (_N_KNOTS + n_batches)
+        require_memory(n_bytes, f"Modelling {n_batches:,} batches", "Use a coarser `batch_key`.")
         n_open = matrix.dot(used[:, None])[:, 0].round()
         batch_totals, batches = matrix.batch_totals(n_batches), torch.from_numpy(matrix.batches)
         totals = batch_totals.sum(0)

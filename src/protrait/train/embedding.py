@@ -102,7 +102,9 @@ def fit_embedding(
         scores[sample] * embedder.reliability, batches[sample], n_batches
     ) / embedder.reliability.clamp(min=1e-6)
     scores -= embedder.batch_shifts[batches]
-    embedder.prior = fit_cell_prior(scores[sample], noise[sample], generator)
+    embedder.prior = fit_cell_prior(
+        scores[sample], noise[sample], generator, like=start.embedder.prior if start else None
+    )
     states, gains = embedder.prior(scores, noise)
     _place_axes(embedder, states[sample], noise[sample], None if like is None else like[sample])
     embedding, lengths = embedder.settle(states)
