@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from protrait.train.gene_regression import GeneRegression
-from protrait.train.gene_tests import GeneBlock
+from protrait.train.gene_tests import Batches, GeneBlock
 
 
 def test_recovers_loadings_and_batch_levels_that_are_confounded():
@@ -13,7 +13,9 @@ def test_recovers_loadings_and_batch_levels_that_are_confounded():
     exposure = rng.lognormal(7, 0.3, 3000) * (rng.random((20, 3000)) < 0.9)
     means = exposure * np.exp(loadings @ factors.T + log_shares[:, batches])
     counts = rng.poisson(rng.gamma(5, means / 5))
-    block = GeneBlock(torch.tensor(counts).float(), torch.tensor(exposure).float(), torch.eye(3)[batches])
+    block = GeneBlock(
+        torch.tensor(counts).float(), torch.tensor(exposure).float(), Batches(torch.tensor(batches), 3)
+    )
     start = (block.counts.sum(1) / block.exposure.sum(1)).log()
     regression, free = GeneRegression(torch.tensor(factors).float()), torch.ones(20)
 

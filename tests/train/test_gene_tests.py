@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from protrait.train.gene_tests import GeneBlock, batch_evidence, directions_to_test, structure_evidence
+from protrait.train.gene_tests import (
+    Batches,
+    GeneBlock,
+    batch_evidence,
+    directions_to_test,
+    structure_evidence,
+)
 
 N_CELLS, N_GENES = 600, 1000
 
@@ -14,7 +20,7 @@ def evidence(draw):
     factors[:6, 1] += 20
     depth, batches = np.exp(0.5 * factors[:, 0]), np.arange(N_CELLS) % 3
     counts = draw(rng, np.geomspace(0.02, 20, N_GENES)[:, None], depth, factors, batches)
-    members = torch.eye(3)[batches]
+    members = Batches(torch.tensor(batches), 3)
     block = GeneBlock(torch.tensor(counts).float(), torch.tensor(depth).float()[None], members)
     return structure_evidence(
         block, directions_to_test(torch.tensor(factors).float(), members)
@@ -30,6 +36,16 @@ def test_null_genes_seldom_pass(shape, depth_power):
         )
     )
     assert (structure > 0).float().mean() < 0.04 and (batch > 0).float().mean() < 0.01
+
+
+@pytest.mark.parametrize("n_batches", [1, 3, 50])
+def test_batch_sums_and_spreads_match_loops(n_batches):
+    torch.manual_seed(0)
+    codes, values = torch.randint(n_batches, (80,)), torch.randn(4, 80)
+    batches = Batches(codes, n_batches)
+    expected = torch.stack([values[:, codes == batch].sum(1) for batch in range(n_batches)], dim=1)
+    torch.testing.assert_close(batches.sums(values), expected)
+    torch.testing.assert_close(batches.spread(expected).expand(4, 80), expected[:, codes])
 
 
 def test_real_effects_pass_their_own_test_only():

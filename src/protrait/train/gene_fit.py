@@ -1,5 +1,6 @@
 """Fits every gene to the trained VAE's factors, with no more freedom than its own counts support."""
 
+import copy
 from collections.abc import Iterator
 
 import torch
@@ -13,6 +14,7 @@ from protrait.nn.negative_binomial import dispersion_likelihoods
 from protrait.train.cell_sample import gene_shares
 from protrait.train.gene_regression import GeneRegression
 from protrait.train.gene_tests import (
+    Batches,
     GeneBlock,
     batch_evidence,
     directions_to_test,
@@ -30,74 +32,76 @@ _OVERDISPERSED_NATS = 2.7
 @torch.no_grad()
 def fit_genes(module: DGANModule, cells: Chunk) -> tuple[GeneModels, GeneModels]:
     """Return the gene models, and the baseline in which no gene has structure."""
-    device, n_genes, data = module.device, cells.counts.shape[1], module.inputs(cells)
-    log_share = torch.from_numpy(gene_shares(cells)).to(device).log()
-    members = torch.nn.functional.one_hot(
-        torch.as_tensor(cells.batches, device=device), module.inputs.n_batches
-    )
-    members = members.float()
-    baseline, model = GeneModels().to(device), GeneModels().to(device)
-    baseline.log_shares, model.log_shares = (log_share[:, None].repeat(1, members.shape[1]) for _ in range(2))
-    flat_likelihoods, likelihoods = torch.zeros(2, n_genes, len(_DISPERSIONS), device=device)
-    folds = _folds(module, n_genes)
-    read = _GeneReader(module, cells, data.depth, members)
-    structure, batch = torch.zeros(2, n_genes, device=device)
-    is_steady = torch.zeros_like(structure, dtype=torch.bool)
-    model.batch_depths = data.depth @ members / members.sum(dim=0).clamp(min=1)
-    uses_factors = module.config.models_counts
-    factors = module.factors(data) if uses_factors else data.depth.new_zeros(N_FOLDS + 1, len(data.depth), 1)
-    centre, basis = _factor_basis(module, factors[-1]) if uses_factors else (factors[0, 0], factors[0, :1])
-    loadings = log_share.new_zeros(n_genes, len(basis))
-
-    for fold, own in enumerate(factors):
-        genes_of_fold, own = (folds == fold).nonzero()[:, 0], (own - centre) @ basis
-        directions = directions_to_test(own, members)
-        for genes, block in read(genes_of_fold):
-            structure[genes], batch[genes] = structure_evidence(block, directions), batch_evidence(block)
-            baseline.log_shares[genes] += _batch_offsets(block, log_share[genes], batch[genes])
-            mean = block.per_cell(baseline.log_shares[genes].exp()) * block.exposure
-            flat_likelihoods[genes] = likelihoods[genes] = dispersion_likelihoods(
-                block.counts, mean, _DISPERSIONS
-            )
-            steady = (structure[genes] == 0) & ignores_depth(block)
-            is_steady[genes], block, genes = steady, block[steady], genes[steady]
-            mean = (
-                block.per_cell(baseline.log_shares[genes].exp() * model.batch_depths) * block.exposure.sign()
-            )
-            likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
-        model.log_shares[genes_of_fold] = baseline.log_shares[genes_of_fold]
-        regression = GeneRegression(own)
-        for genes, block in read(genes_of_fold[structure[genes_of_fold] > 0]):
-            weights, log_shares, mean = regression.fit(
-                block, log_share[genes], structure[genes], batch[genes]
-            )
-            loadings[genes] = weights @ basis.T
-            model.log_shares[genes] = log_shares - (loadings[genes] @ centre)[:, None]
-            likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
-
-    model.structured, model.steady = structure.nonzero()[:, 0], is_steady.nonzero()[:, 0]
-    model.folds, model.loadings = folds[model.structured], loadings[model.structured]
-    model.dispersion = _dispersions(likelihoods, structure > 0)
-    baseline.dispersion = _dispersions(flat_likelihoods, structure > 1)
-    return model, baseline
+    data = module.inputs(cells)
+    fit = _GeneFit(module, cells, data.depth)
+    if not module.config.models_counts:
+        return GeneModels().to(module.device), fit.baseline
+    return fit.with_structure(module.factors(data)), fit.baseline
 
 
-class _GeneReader:
-    """Reads genes as dense blocks that fit the processor's cache."""
+class _GeneFit:
+    """Fits the baseline at once, and adds structure to it on request."""
 
-    def __init__(self, module: DGANModule, cells: Chunk, depth: Tensor, members: Tensor) -> None:
-        self.inputs, self.depth, self.members = module.inputs, depth[None], members
+    def __init__(self, module: DGANModule, cells: Chunk, depth: Tensor) -> None:
+        self.module, self.depth = module, depth[None]
         self.counts = cells.counts.T.tocsr()
         self.missing = None if cells.missing is None else cells.missing.T.tocsr()
+        self.batches = Batches(torch.as_tensor(cells.batches, device=module.device), module.inputs.n_batches)
+        self.log_share = torch.from_numpy(gene_shares(cells)).to(module.device).log()
 
-    def __call__(self, genes: Tensor) -> Iterator[tuple[Tensor, GeneBlock]]:
-        for part in genes.split(max(_BLOCK_VALUES // len(self.members), 32)) if len(genes) else ():
-            rows = part.cpu().numpy()
-            counts = self.inputs.dense(self.counts[rows]).div_(self.inputs.reads_per_molecule)
-            exposure = (
-                self.depth if self.missing is None else self.depth * ~self.inputs.dense(self.missing[rows])
+        self.baseline = GeneModels().to(module.device)
+        self.baseline.log_shares = self.log_share[:, None].repeat(1, self.batches.count)
+        self.batch_evidence = torch.zeros_like(self.log_share)
+        self.likelihoods = self.log_share.new_zeros(len(self.log_share), len(_DISPERSIONS))
+        for genes, block in self._blocks(torch.ones_like(self.log_share, dtype=torch.bool)):
+            evidence = self.batch_evidence[genes] = batch_evidence(block)
+            self.baseline.log_shares[genes] += _batch_offsets(block, self.log_share[genes], evidence)
+            self.likelihoods[genes] = _flat_likelihoods(
+                block, self.baseline.log_shares[genes].exp(), block.exposure
             )
-            yield part, GeneBlock(counts, exposure, self.members)
+        self.baseline.dispersion = _dispersions(self.likelihoods, self.baseline.structured)
+
+    def with_structure(self, factors: Tensor) -> GeneModels:
+        """Test each gene against its fold's factors, and regress those that pass on them."""
+        model, likelihoods = copy.deepcopy(self.baseline), self.likelihoods.clone()
+        folds, (centre, basis) = (
+            _folds(self.module, len(self.log_share)),
+            _factor_basis(self.module, factors[-1]),
+        )
+        structure, is_steady = torch.zeros_like(self.log_share), torch.zeros_like(folds, dtype=torch.bool)
+        loadings = self.log_share.new_zeros(len(folds), len(basis))
+        for fold, own in enumerate((factors - centre) @ basis):
+            directions, regression = directions_to_test(own, self.batches), GeneRegression(own)
+            for genes, block in self._blocks(folds == fold):
+                structure[genes] = structure_evidence(block, directions)
+                is_steady[genes] = (structure[genes] == 0) & ignores_depth(block)
+            for genes, block in self._blocks((folds == fold) & (structure > 0)):
+                evidence = structure[genes], self.batch_evidence[genes]
+                weights, log_shares, mean = regression.fit(block, self.log_share[genes], *evidence)
+                loadings[genes] = weights @ basis.T
+                model.log_shares[genes] = log_shares - (loadings[genes] @ centre)[:, None]
+                likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
+        model.batch_depths = self.batches.means(self.depth)[0]
+        for genes, block in self._blocks(is_steady):
+            levels = model.log_shares[genes].exp() * model.batch_depths
+            likelihoods[genes] = _flat_likelihoods(block, levels, block.exposure.sign())
+        model.structured, model.steady = structure.nonzero()[:, 0], is_steady.nonzero()[:, 0]
+        model.folds, model.loadings = folds[model.structured], loadings[model.structured]
+        model.dispersion = _dispersions(likelihoods, model.structured)
+        return model
+
+    def _blocks(self, is_wanted: Tensor) -> Iterator[tuple[Tensor, GeneBlock]]:
+        """Read genes as dense blocks that fit the processor's cache."""
+        inputs, wanted = self.module.inputs, is_wanted.nonzero()[:, 0]
+        for genes in wanted.split(max(_BLOCK_VALUES // self.depth.numel(), 32)) if len(wanted) else ():
+            rows = genes.cpu().numpy()
+            counts = inputs.dense(self.counts[rows]).div_(inputs.reads_per_molecule)
+            exposure = self.depth if self.missing is None else self.depth * ~inputs.dense(self.missing[rows])
+            yield genes, GeneBlock(counts, exposure, self.batches)
+
+
+def _flat_likelihoods(block: GeneBlock, levels: Tensor, exposure: Tensor) -> Tensor:
+    return dispersion_likelihoods(block.counts, block.batches.spread(levels) * exposure, _DISPERSIONS)
 
 
 def _folds(module: DGANModule, n_genes: int) -> Tensor:
@@ -136,17 +140,18 @@ def _factor_basis(module: DGANModule, factors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _batch_offsets(block: GeneBlock, log_share: Tensor, evidence: Tensor) -> Tensor:
-    expected = block.per_batch(block.exposure) * log_share.exp()[:, None]
+    expected = block.batches.sums(block.exposure) * log_share.exp()[:, None]
     return (
-        evidence[:, None] * ((block.per_batch(block.counts) + _PSEUDOCOUNT) / (expected + _PSEUDOCOUNT)).log()
+        evidence[:, None]
+        * ((block.batches.sums(block.counts) + _PSEUDOCOUNT) / (expected + _PSEUDOCOUNT)).log()
     )
 
 
-def _dispersions(likelihoods: Tensor, is_structured: Tensor) -> Tensor:
+def _dispersions(likelihoods: Tensor, structured: Tensor) -> Tensor:
     """Return each gene's posterior geometric mean, under a prior on the grid that all genes share."""
     prior = torch.ones_like(likelihoods[0])
     for _ in range(20):
         posterior = (likelihoods + prior.log()).softmax(dim=1)
         prior = posterior.mean(dim=0) + 1e-3
     dispersion = (posterior @ _DISPERSIONS.to(prior).log()).exp()
-    return dispersion * (is_structured | (likelihoods.amax(dim=1) > _OVERDISPERSED_NATS))
+    return dispersion * (likelihoods.amax(dim=1) > _OVERDISPERSED_NATS).index_fill_(0, structured, True)

@@ -37,7 +37,7 @@ class GeneRegression:
     ) -> tuple[Tensor, ...]:
         """Return the loadings, the log shares by batch, and the fitted means."""
         weights = block.counts.new_zeros(len(log_share), self.design.shape[1])
-        offsets = block.counts.new_zeros(len(log_share), block.members.shape[1])
+        offsets = block.counts.new_zeros(len(log_share), block.batches.count)
         variance, batch_variance = torch.ones_like(structure), torch.full_like(structure, _BATCH_VARIANCE)
         logits = log_share[:, None].expand_as(block.counts).clone()
         for step in range(_NEWTON_STEPS):
@@ -52,7 +52,7 @@ class GeneRegression:
             move, shift, spread, batch_spread = self._newton(
                 block, mean, dispersion, weights, offsets, precision, batch_precision
             )
-            change = (move @ self.design.T).add_(block.per_cell(shift))
+            change = (move @ self.design.T).add_(block.batches.spread(shift))
             length = (_MAX_STEP / change.amax(dim=1, keepdim=True).clamp(min=_MAX_STEP)).nan_to_num_(0)
             weights.addcmul_(move, length), offsets.addcmul_(shift, length), logits.addcmul_(change, length)
             variance = _evidence_update(weights[:, :-1], (precision * spread)[:, :-1], 1.0)
@@ -77,13 +77,13 @@ class GeneRegression:
         gradient = residuals @ self.design - precision * weights
         hessian = (curvature @ self.products)[:, self.places]
         # The batches' block of the Hessian is diagonal, so they are eliminated, however many there are.
-        batch_gradient = block.per_batch(residuals) - batch_precision * offsets
-        batch_spread = 1 / (block.per_batch(curvature) + batch_precision)
+        batch_gradient = block.batches.sums(residuals) - batch_precision * offsets
+        batch_spread = 1 / (block.batches.sums(curvature) + batch_precision)
         if offsets.shape[1] == 1:
             crossed = hessian[:, -1:]
         else:
             crossed = torch.stack(
-                [curvature[:, rows] @ self.design[rows] for rows in block.members.T.bool()], dim=1
+                [curvature[:, rows] @ self.design[rows] for rows in block.batches.cells], dim=1
             )
         coupling = crossed * batch_spread[:, :, None]
         hessian = hessian - coupling.mT @ crossed

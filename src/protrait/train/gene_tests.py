@@ -17,6 +17,33 @@ _EFFECTIVE_TESTS = 2
 # A false batch offset correlates with every true one, so batches need stronger evidence.
 _BATCH_CAUTION = 20
 _STEADY_NATS = 2.0
+# Up to here, a product with a one-hot matrix is quicker than a scatter.
+_FEW_BATCHES = 32
+
+
+class Batches:
+    """Sums the columns of cells by batch, and spreads batches' values back over their cells."""
+
+    def __init__(self, codes: Tensor, n_batches: int) -> None:
+        self.codes, self.count = codes, n_batches
+        self.sizes = codes.bincount(minlength=n_batches)
+        self.cells = codes.argsort(stable=True).split(self.sizes.tolist())
+        is_few = n_batches <= _FEW_BATCHES
+        self._members = torch.nn.functional.one_hot(codes, n_batches).float() if is_few else None
+
+    def sums(self, values: Tensor) -> Tensor:
+        """Turn rows x cells into rows x batches."""
+        if self._members is not None:
+            return values @ self._members
+        return values.new_zeros(len(values), self.count).index_add_(1, self.codes, values)
+
+    def means(self, values: Tensor) -> Tensor:
+        """Do as `sums`, for means."""
+        return self.sums(values) / self.sizes.clamp(min=1)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Turn rows x batches into what broadcasts to rows x cells."""
+        return values if self.count == 1 else values.gather(1, self.codes.expand(len(values), -1))
 
 
 @dataclass(frozen=True)
@@ -25,31 +52,24 @@ class GeneBlock:
 
     counts: Tensor
     exposure: Tensor
-    members: Tensor
+    batches: Batches
 
     def __getitem__(self, genes: Tensor) -> "GeneBlock":
-        exposure = self.exposure if len(self.exposure) == 1 else self.exposure[genes]
-        return GeneBlock(self.counts[genes], exposure, self.members)
-
-    def per_batch(self, values: Tensor) -> Tensor:
-        """Return genes x batches sums."""
-        return values @ self.members
-
-    def per_cell(self, values: Tensor) -> Tensor:
-        """Spread genes x batches values over the cells."""
-        return values if values.shape[1] == 1 else values @ self.members.T
+        is_shared = self.exposure.shape != self.counts.shape
+        return GeneBlock(
+            self.counts[genes], self.exposure if is_shared else self.exposure[genes], self.batches
+        )
 
     def batch_means(self, exposure: Tensor) -> Tensor:
         """Return the means under which counts follow `exposure` within each batch."""
-        return exposure * self.per_cell(
-            self.per_batch(self.counts) / self.per_batch(exposure).clamp(min=1e-9)
-        )
+        rates = self.batches.sums(self.counts) / self.batches.sums(exposure).clamp(min=1e-9)
+        return exposure * self.batches.spread(rates)
 
 
-def directions_to_test(factors: Tensor, members: Tensor) -> Tensor:
+def directions_to_test(factors: Tensor, batches: Batches) -> Tensor:
     """Return an orthonormal basis of the factors' variation within batches, the strongest first."""
-    means = members.T @ factors / members.sum(dim=0).clamp(min=1)[:, None]
-    basis, strengths, _ = torch.linalg.svd(factors - members @ means, full_matrices=False)
+    centred = factors - batches.spread(batches.means(factors.T)).T
+    basis, strengths, _ = torch.linalg.svd(centred, full_matrices=False)
     return basis[:, strengths > 1e-4 * strengths[0]]
 
 
@@ -70,14 +90,14 @@ def structure_evidence(block: GeneBlock, directions: Tensor) -> Tensor:
 
 def batch_evidence(block: GeneBlock) -> Tensor:
     """Return the like for differences among batches, from Pearson's statistic under overdispersion."""
-    exposures = block.per_batch(block.exposure)
+    exposures = block.batches.sums(block.exposure)
     if exposures.shape[1] == 1:
         return torch.zeros_like(block.counts[:, 0])
     shares = block.counts.sum(dim=1, keepdim=True) / exposures.sum(dim=1, keepdim=True).clamp(min=1e-9)
     within = block.batch_means(block.exposure)
     inflation = (block.counts - within).square_().sum(dim=1) / within.sum(dim=1).clamp(min=1e-9)
     expected = shares * exposures
-    statistic = ((block.per_batch(block.counts) - expected).square() / expected.clamp(min=0.5)).sum(dim=1)
+    statistic = ((block.batches.sums(block.counts) - expected).square() / expected.clamp(min=0.5)).sum(dim=1)
     freedom = ((exposures > 0).sum(dim=1) - 1).clamp(min=1)
     return _fade(_BATCH_CAUTION * _chi_square_tail(statistic / inflation.clamp(min=1), freedom))
 
