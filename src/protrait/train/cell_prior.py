@@ -21,7 +21,7 @@ def fit_cell_prior(
 ) -> CellPrior:
     """Use as many states as `like` has, or else as held-out cells support, so that noise gets no clumps.
 
-    The cells must be in random order. One more, broad state keeps cells too rare for any other where they are.
+    The cells must be in random order. One more, broad state leaves very rare cells where they are.
     """
     scores, noise = scores[:_MOST_CELLS], noise[:_MOST_CELLS]
     if like is not None:
