@@ -77,7 +77,7 @@ def main() -> None:
     n_motifs, peer = atac.obsm["tf_activity"].shape[1], SEQUENCES_PER_MOTIF / rate
     print(f"tf_activity, {n_motifs} motifs: {total:.1f} s; each {peer * n_motifs / total:.0f} times faster")
     total = seconds(lambda: pt.tl.tf_activity(atac, model, "GATA1", key_added="one"), clock)
-    print(f"tf_activity, 1 motif with its 100 decoys: {total:.2f} s; {peer / total:.0f} times faster")
+    print(f"tf_activity, 1 motif and the 100 of its null: {total:.2f} s; {peer / total:.0f} times faster")
 
     total = np.median(
         [seconds(lambda p=peak: pt.tl.ism(atac, model, p), clock) for peak in atac.var_names[:3]]

@@ -48,7 +48,7 @@ def scored_multiome(multiome, trained_protrait):
     others = [label for label in list(pt.get.motifs())[::9] if label not in [*planted, "GATA2"]]
     invented = Motif("INVENTED", "INVENTED", truth["matrices"]["INVENTED"])
     pt.tl.tf_activity(
-        mdata, trained_protrait, [*planted, invented, "GATA2", *others], n_backgrounds=32, mod="atac"
+        mdata, trained_protrait, [*planted, invented, "GATA2", *others], n_backgrounds=24, mod="atac"
     )
     return mdata
 

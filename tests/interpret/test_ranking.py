@@ -7,10 +7,11 @@ from protrait.interpret.ranking import MotifEffects, rank_motifs
 def null_effects(rng, n_motifs=600, n_backgrounds=30):
     """Motifs that are no different from their decoys, and their effects in each background."""
     widths = rng.integers(6, 25, n_motifs)
-    means, decoys = rng.standard_normal((2, n_motifs, 3)) * np.sqrt(widths)[:, None]
+    means = rng.standard_normal((n_motifs, 3)) * np.sqrt(widths)[:, None]
+    null, typical = rng.standard_normal((2, n_motifs, 3))
     samples = means[:, None] + rng.standard_normal((n_motifs, n_backgrounds, 3))
     covariances = np.stack([np.cov(sample.T) / n_backgrounds for sample in samples])
-    return MotifEffects(samples.mean(axis=1), covariances, widths, decoys, widths), samples
+    return MotifEffects(samples.mean(axis=1), covariances, widths, null, typical), samples
 
 
 def cells(rng, n, n_groups):
@@ -27,7 +28,7 @@ def test_effects_and_errors_equal_a_cell_by_cell_computation():
     difference = activity[..., codes == 1].mean(axis=2) - activity[..., (codes == 0) | (codes == 2)].mean(
         axis=2
     )
-    decoy_variance = (effects.decoy_means @ weights.T).var(axis=1, ddof=1) / effects.decoy_widths
+    decoy_variance = (effects.null @ weights.T).var(axis=1, ddof=1)
     unit = np.sqrt(decoy_variance.mean() * effects.widths)
     np.testing.assert_allclose(ranking.activity[1], activity[..., codes == 1].mean(axis=(1, 2)))
     np.testing.assert_allclose(ranking.effect_size[1], difference.mean(axis=1) / unit)
@@ -41,6 +42,13 @@ def test_many_cells_make_no_null_motif_significant_and_width_gives_no_edge(n_gro
     ranking = rank_motifs(effects, *cells(rng, 200_000, n_groups))
     assert 0.02 < (ranking.p_value < 0.05).mean() < 0.08
     assert abs(np.corrcoef(np.abs(ranking.effect_size).mean(axis=0), effects.widths)[0, 1]) < 0.12
+
+
+def test_decoys_that_are_quieter_than_real_motifs_make_none_significant():
+    rng = np.random.default_rng(0)
+    effects, _ = null_effects(rng)
+    effects.null[:] /= 3
+    assert 0.02 < (rank_motifs(effects, *cells(rng, 3000, 3)).p_value < 0.05).mean() < 0.08
 
 
 def test_a_strong_motif_is_significant_only_between_groups_that_differ():

@@ -44,7 +44,7 @@ def test_cells_pair_by_name_and_genes_by_symbol_in_any_case(links, scored_multio
 def test_a_dimer_has_a_row_for_each_gene(multiome, trained_protrait):
     atac, rna = multiome["atac"].copy(), multiome["rna"][100:].copy()
     rna.var_names = rna.var_names.str.replace("CTCF", "Tal1")
-    pt.tl.tf_activity(atac, trained_protrait, "GATA1::TAL1", n_backgrounds=8, n_decoys=8)
+    pt.tl.tf_activity(atac, trained_protrait, "GATA1::TAL1", n_backgrounds=8, n_reference=8)
     assert list(pt.tl.link_tfs(MuData({"atac": atac, "rna": rna}))["gene"]) == ["GATA1", "Tal1"]
 
 

@@ -10,7 +10,7 @@ from protrait.seq.alphabet import decode
 from protrait.seq.motif import Motif
 from protrait.seq.similarity import similarity
 
-QUICK = {"n_backgrounds": 6, "n_decoys": 2}
+QUICK = {"n_backgrounds": 6, "n_reference": 2}
 
 
 @pytest.fixture

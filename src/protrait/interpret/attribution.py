@@ -35,7 +35,7 @@ class MotifAttribution:
         gains -= self._occupancy(changes, [change.ref for change in changes])
         gains[np.abs(gains) < _SMALLEST_SITE_CHANGE] = 0
         for index in np.flatnonzero(gains.any(axis=0) & np.isnan(self._site_effects[:, 0])):
-            latent_effect = self._insertions.effects(self._motifs[index], "sites")[0].mean(axis=0)
+            latent_effect = self._insertions.effects(self._motifs[index])[0].mean(axis=0)
             self._site_effects[index] = self._weights @ latent_effect
 
         motif, is_made = np.full((2, *effects.shape), -1)

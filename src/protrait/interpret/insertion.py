@@ -1,7 +1,7 @@
 """What a motif does to a sequence's latent vector, against scrambled copies of itself."""
 
 import zlib
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -43,10 +43,10 @@ class Insertions:
         controls = np.take_along_axis(sites, scrambling_orders(sites, rng), axis=1)
         return Inserts(sites, controls, sites[:, scrambling_orders(encode(motif.consensus)[None], rng)[0]])
 
-    def effects(self, motif: Motif, *kinds: Literal["sites", "decoys"]) -> np.ndarray:
-        """Return kinds x backgrounds x latent: each kind of insert, less the control."""
+    def effects(self, motif: Motif, *, with_decoys: bool = False) -> np.ndarray:
+        """Return sites less controls, then decoys less controls, as (1 or 2) x backgrounds x latent."""
         drawn = self.inserts(motif)
-        inserts = np.concatenate([drawn.controls, *(getattr(drawn, kind) for kind in kinds)])
+        inserts = np.concatenate([drawn.controls, drawn.sites, drawn.decoys][: 2 + with_decoys])
         n_backgrounds, length = self.backgrounds.shape
         rows = np.arange(len(inserts)) % n_backgrounds
         latents = self._editor(rows, np.full(len(rows), length // 2 - len(motif) // 2), inserts)

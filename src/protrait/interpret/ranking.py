@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtri, stdtr
+
+_NORMAL_QUANTILES = ndtri((np.arange(32) + 0.5) / 32)
 
 
 @dataclass(frozen=True)
@@ -19,26 +21,23 @@ class MotifEffects:
         Motifs x latent x latent: the covariance of that average.
     widths
         Each motif's width.
-    decoy_means, decoy_widths
-        The same for motifs with scrambled columns.
+    null
+        Decoys x latent: the effects of motifs with scrambled columns, over the roots of their widths.
+    typical
+        The same for a random sample of known motifs, most of which are inactive in any one data set.
     """
 
     means: np.ndarray
     covariances: np.ndarray
     widths: np.ndarray
-    decoy_means: np.ndarray
-    decoy_widths: np.ndarray
+    null: np.ndarray
+    typical: np.ndarray
 
     # By chance each position adds a little to the effect, so a null effect grows as the root of the width.
     @property
     def per_root_width(self) -> np.ndarray:
         """The motifs' effects, comparable across widths."""
         return self.means / np.sqrt(self.widths)[:, None]
-
-    @property
-    def null(self) -> np.ndarray:
-        """The decoys' effects, comparable across widths."""
-        return self.decoy_means / np.sqrt(self.decoy_widths)[:, None]
 
 
 class Ranking(NamedTuple):
@@ -64,7 +63,9 @@ def rank_motifs(effects: MotifEffects, weights: np.ndarray, codes: np.ndarray) -
     t = _ratio(np.abs(differences), np.sqrt(background_variance + np.maximum(cell_variance, 0)))
     freedom = np.minimum(sizes, sizes.sum() - sizes)[:, None] - 1
     p_sampling = np.where(freedom > 0, 2 * stdtr(np.maximum(freedom, 1), -t), 1)
-    p_decoys = _beyond_decoys(contrasts @ effects.per_root_width.T, contrasts @ effects.null.T)
+    p_decoys = _beyond_decoys(
+        *(contrasts @ some.T for some in (effects.per_root_width, effects.null, effects.typical))
+    )
 
     # One unit for all groups and groupings, so that groups that hardly differ get small effects.
     unit = np.sqrt(np.mean(spreads(effects.null, weights) ** 2) * effects.widths)
@@ -83,12 +84,17 @@ def spreads(latent_effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(((latent_effects @ covariance) * latent_effects).sum(axis=1), 0))
 
 
-def _beyond_decoys(observed: np.ndarray, null: np.ndarray) -> np.ndarray:
+def _beyond_decoys(observed: np.ndarray, null: np.ndarray, typical: np.ndarray) -> np.ndarray:
     """Return two-sided empirical p-values, with the decoys of all groups pooled on one scale."""
     n_groups, n_decoys = null.shape
     scale = np.sqrt(np.mean(null**2, axis=1, keepdims=True))
-    pooled = np.sort(np.abs(_ratio(null, scale)), axis=None)
-    n_beyond = pooled.size - np.searchsorted(pooled, np.abs(_ratio(observed, scale)))
+    observed, null, typical = (np.abs(_ratio(values, scale)) for values in (observed, null, typical))
+    # A real motif excites the filter that started from it, so it gets a little of what that filter learnt by
+    # chance; a decoy does not. Noise widens the decoys until their median is that of real motifs.
+    excess = np.median(typical) ** 2 - np.median(null) ** 2 if typical.size else 0
+    noise = np.sqrt(max(excess, 0)) * _NORMAL_QUANTILES / ndtri(0.75)
+    pooled = np.sort(np.abs(null.reshape(-1, 1) + noise), axis=None)
+    n_beyond = (pooled.size - np.searchsorted(pooled, observed)) / len(noise)
     # The contrasts sum to about zero, so one group adds no decoys of its own.
     return np.minimum((n_beyond / n_groups + 1 / (n_groups - 1)) / (n_decoys + 1), 1)
 

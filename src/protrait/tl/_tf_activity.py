@@ -32,7 +32,7 @@ def tf_activity(
     motifs: MotifSource = None,
     *,
     n_backgrounds: int = 64,
-    n_decoys: int = 100,
+    n_reference: int = 100,
     rng: int | np.random.Generator | None = 0,
     key_added: str = "tf_activity",
     mod: str | None = None,
@@ -54,10 +54,10 @@ def tf_activity(
         None for JASPAR CORE in the model's taxon. See :func:`protrait.get.motifs`.
     n_backgrounds
         Shuffled peaks, which all motifs share.
-    n_decoys
-        The fewest scrambled motifs to score as the null of :func:`rank_tfs`. Each motif gives one, and others
-        from JASPAR make up the number. With 0, a few motifs take a fraction of a second but cannot be
-        significant.
+    n_reference
+        Random JASPAR motifs to score as well. They and their scrambled copies are the null of
+        :func:`rank_tfs` and :func:`link_tfs`. With 0, the activity is the same and comes sooner, but those
+        tests lose their power.
     rng
         Seed or generator.
     key_added
@@ -76,7 +76,7 @@ def tf_activity(
     >>> atac.obsm["tf_activity"].groupby(atac.obs["louvain"]).mean()
     """
     require_count("n_backgrounds", n_backgrounds, 2, 10_000)
-    require_count("n_decoys", n_decoys, 0, 1000)
+    require_count("n_reference", n_reference, 0, 1000)
     readout = Readout(adata, model, mod)
     cells, labelled = readout.adata, get.motifs(motifs, taxon=readout.taxon)
     require_memory(
@@ -86,8 +86,9 @@ def tf_activity(
     )
     generator = np.random.default_rng(rng)
     insertions = Insertions(readout.reader, readout.sample_peaks(n_backgrounds, generator), generator)
-    chosen = list(labelled.values())
-    effects = _measure(insertions, chosen, _extra_decoy_sources(chosen, n_decoys, generator))
+    known = jaspar(readout.taxon)
+    reference = [known[index] for index in generator.permutation(len(known))[:n_reference]]
+    effects = _measure(insertions, list(labelled.values()), reference)
     weights, table = readout.weights(specific=True), _describe(labelled)
 
     cells.obsm[key_added] = pd.DataFrame(
@@ -103,26 +104,18 @@ def tf_activity(
     logger.info("Added obsm[%r] for %d motifs.", key_added, len(labelled))
 
 
-def _extra_decoy_sources(motifs: list[Motif], n_decoys: int, rng: np.random.Generator) -> list[Motif]:
-    """Return other motifs to scramble, since many scrambles of one short motif would often rebuild it."""
-    known = [motif for motif in jaspar() if motif not in motifs]
-    return [known[index] for index in rng.permutation(len(known))[: max(n_decoys - len(motifs), 0)]]
-
-
-def _measure(insertions: Insertions, motifs: list[Motif], decoy_sources: list[Motif]) -> MotifEffects:
-    means, covariances, decoy_means = [], [], []
-    for motif in tqdm(motifs, "Motifs", delay=3, mininterval=1, leave=False):
-        effects, decoy_effects = insertions.effects(motif, "sites", "decoys")
-        means.append(effects.mean(axis=0))
-        covariances.append(np.cov(effects, rowvar=False) / len(effects))
-        decoy_means.append(decoy_effects.mean(axis=0))
-    decoy_means += [insertions.effects(motif, "decoys")[0].mean(axis=0) for motif in decoy_sources]
+def _measure(insertions: Insertions, motifs: list[Motif], reference: list[Motif]) -> MotifEffects:
+    means, covariances, null = {}, {}, []
+    for motif in tqdm(dict.fromkeys(motifs + reference), "Motifs", delay=5, mininterval=1, leave=False):
+        effects, decoy_effects = insertions.effects(motif, with_decoys=True)
+        means[motif], covariances[motif] = effects.mean(axis=0), np.cov(effects, rowvar=False) / len(effects)
+        null.append(decoy_effects.mean(axis=0) / len(motif) ** 0.5)
     return MotifEffects(
-        means=np.array(means),
-        covariances=np.array(covariances, dtype=np.float32),
+        means=np.array([means[motif] for motif in motifs]),
+        covariances=np.array([covariances[motif] for motif in motifs], dtype=np.float32),
         widths=np.array([len(motif) for motif in motifs]),
-        decoy_means=np.array(decoy_means),
-        decoy_widths=np.array([len(motif) for motif in motifs + decoy_sources]),
+        null=np.array(null),
+        typical=np.reshape([means[motif] / len(motif) ** 0.5 for motif in reference], (-1, len(null[0]))),
     )
 
 
