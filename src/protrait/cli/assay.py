@@ -33,8 +33,8 @@ _LABEL_SCORES = {
     "label_score": "Label score",
 }
 _FEWEST_CELLS, _CELLS_SHOWN = 10, 500
-# Above this, umap-learn's speed makes up for the time that it takes to compile.
-_MOST_CELLS_FOR_IGRAPH = 30_000
+# umap-learn is the faster once it has compiled, which is worth the wait only for many cells.
+_MOST_CELLS_FOR_IGRAPH = 10_000
 
 
 class Assay(ABC):
