@@ -1,7 +1,7 @@
 """AnnData and MuData, stored as HDF5 or Zarr."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -36,10 +36,19 @@ def read(path: Path, *, backed: bool) -> AnnData | MuData:
     return mudata.read_h5mu(path) if is_multimodal else ad.read_h5ad(path)
 
 
-def columns_in_place() -> AbstractContextManager:
-    """Return a context in which mudata moves no column between the shared `obs` and the modalities'."""
-    # From 0.4 on, that is the default and the option is gone.
-    return mudata.set_options(pull_on_update=False) if hasattr(mudata, "set_options") else nullcontext()
+@contextmanager
+def columns_in_place() -> Iterator[None]:
+    """Keep mudata from moving columns between the shared `obs` and the modalities'."""
+    if not hasattr(mudata, "set_options"):
+        # From 0.4 on, that is the default.
+        yield
+        return
+    # As a context manager, `set_options` would log to the root logger, and so configure it for the user.
+    before = mudata.set_options(pull_on_update=False).opts
+    try:
+        yield
+    finally:
+        mudata.set_options(**before)
 
 
 def _write_elsewhere(data: AnnData | MuData, source: Path, store: Any, *args: Any, **kwargs: Any) -> None:
