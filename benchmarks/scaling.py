@@ -3,9 +3,9 @@
     python benchmarks/scaling.py PROTRAIT --cells 10000 111462 1114621 [--features 118043] [--folder DIR]
     python benchmarks/scaling.py DGAN --cells 10000 100000 1000000 [--features 20000] [--folder DIR]
 
-Simulated counts are written to disk, sorted by type, with one type of one cell in a thousand, and deleted
-afterwards. A process of its own then sets up, trains and embeds from the backed file. Its imports are not
-timed, but count towards its memory.
+Simulated counts are written to disk, sorted by type, and deleted afterwards. Two types have one cell in a
+thousand: one as distinct as the common types, and a subtype of a common one. A process of its own sets up,
+trains and embeds from the backed file. Its imports are not timed, but count towards its memory.
 """
 
 import argparse
@@ -30,7 +30,7 @@ import protrait as pt
 from protrait.io.jaspar import representatives
 from protrait.metrics.neighbors import nearest_neighbors
 
-N_TYPES, RARE_SHARE = 12, 0.001
+N_TYPES, RARE_SHARE = 13, 0.001
 FEATURES = {"PROTRAIT": 118_043, "DGAN": 20_000}
 MEDIAN_DEPTHS = {"PROTRAIT": 950, "DGAN": 3200}
 BLOCK_CELLS, LOOKUP_SIZE, BYTES_PER_ENTRY = 5000, 2**22, 6
@@ -72,8 +72,8 @@ def write_simulation(path: Path, name: str, n_cells: int, n_features: int) -> in
     """Write the counts, and return the number of non-zeros."""
     rng = np.random.default_rng(0)
     profiles, features = (peak_profiles if name == "PROTRAIT" else gene_profiles)(n_features, rng)
-    sizes = np.diff(np.linspace(0, n_cells - round(RARE_SHARE * n_cells), N_TYPES).astype(int))
-    sizes = np.append(sizes, n_cells - sizes.sum())
+    n_rare = round(RARE_SHARE * n_cells)
+    sizes = [*np.diff(np.linspace(0, n_cells - 2 * n_rare, N_TYPES - 1).astype(int)), n_rare, n_rare]
     obs = pd.DataFrame({"type": np.repeat(np.arange(N_TYPES), sizes)}, index=np.arange(n_cells).astype(str))
     ad.AnnData(obs=obs, **features).write_h5ad(path)
     with h5py.File(path, "a") as file:
@@ -136,7 +136,11 @@ def embed_from_disk(path: Path, name: str) -> dict[str, float]:
     cells = adata.obs.reset_index().sample(frac=1, random_state=0).groupby("type").head(100).index.to_numpy()
     neighbours = nearest_neighbors(latent, np.clip((types == N_TYPES - 1).sum() - 1, 1, 15), rows=cells)[0]
     purity = pd.Series((types[neighbours] == types[cells, None]).mean(axis=1)).groupby(types[cells]).mean()
-    recovery = {"common_type_purity": purity.iloc[:-1].mean(), "rare_type_purity": purity.iloc[-1]}
+    recovery = {
+        "common_purity": purity.iloc[:-2].mean(),
+        "rare_purity": purity.iloc[-2],
+        "subtype_purity": purity.iloc[-1],
+    }
     return {**figures, "dimensions": latent.shape[1], **recovery}
 
 
