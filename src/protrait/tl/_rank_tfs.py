@@ -34,8 +34,8 @@ def rank_tfs(adata: Data, groupby: str, *, key: str = "tf_activity", mod: str | 
     - `group`, `motif`, `id`, `rank`.
     - `family`, `family_rank`: near-copies share a family, and sequence cannot tell them apart.
     - `activity`: the group's mean, in logits.
-    - `effect_size`: the group's mean less that of the rest, in units of how much a scrambled motif of the
-      same width varies among cells.
+    - `effect_size`: the group's mean less that of the rest, in units of how much a scrambled motif
+      varies among cells, corrected for width.
     - `standard_error`: of `effect_size`, over backgrounds.
     - `p_value`, `fdr`: two-sided; Benjamini-Hochberg over the whole table.
 
