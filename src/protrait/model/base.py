@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import scvi
 import torch
-from anndata import AnnData
 from mudata import MuData
 from scvi.model.base import BaseModelClass
 
@@ -71,46 +70,6 @@ class CountModel(BaseModelClass):
             yield
 
     @classmethod
-    def setup_anndata(
-        cls,
-        adata: AnnData,
-        *,
-        layer: str | None = None,
-        batch_key: str | None = None,
-        allow_fractional: bool = False,
-    ) -> None:
-        """Check every count, and register where the counts and batches are.
-
-        Parameters
-        ----------
-        adata
-            Cells x features, in memory or backed.
-        layer
-            The layer of raw counts, or `None` for `X`.
-        batch_key
-            The column of `obs` that names each cell's batch.
-        allow_fractional
-            Admit estimated, fractional counts. Normalised values are never right.
-        """
-        cls._setup(adata, layer=layer, batch_key=batch_key, allow_fractional=allow_fractional)
-
-    @classmethod
-    def setup_mudata(
-        cls,
-        mdata: MuData,
-        *,
-        mod: str,
-        layer: str | None = None,
-        batch_key: str | None = None,
-        allow_fractional: bool = False,
-    ) -> None:
-        """Do as :meth:`setup_anndata` for the modality `mod`, paired or not.
-
-        `batch_key` may be a column of the modality or of the MuData.
-        """
-        cls._setup(mdata, mod=mod, layer=layer, batch_key=batch_key, allow_fractional=allow_fractional)
-
-    @classmethod
     def _setup(cls, data: Data, **options: Any) -> None:
         if isinstance(data, MuData) != ("mod" in options):
             raise TypeError(
@@ -144,12 +103,11 @@ class CountModel(BaseModelClass):
         return {metric: table[[metric]] for metric in table}
 
     def _run(
-        self, plan: TrainingPlan, *, max_epochs: int, job_detail: int = 0, **trainer_kwargs: Any
+        self, plan: TrainingPlan, *, max_epochs: int, data_checksum: int, **trainer_kwargs: Any
     ) -> None:
         """Train the plan's module, which ends up with its best weights, on the device that trained it."""
-        n_cells = self.schema.anndata(self.adata).n_obs
         job = json.dumps(
-            [asdict(self.schema), asdict(self.config), self.seed, n_cells, job_detail], default=str
+            [asdict(self.schema), asdict(self.config), self.seed, data_checksum], default=str
         )
         # A second run must not repeat the first one's batches.
         plan.seed += len(self._epochs)
@@ -218,6 +176,10 @@ class CountModel(BaseModelClass):
         """Save the model, without its data, in the folder `path`.
 
         The write is atomic, and the file holds only tensors and built-in types.
+
+        Examples
+        --------
+        >>> model.save("model", overwrite=True)
         """
         if not is_writer():
             return
@@ -244,6 +206,10 @@ class CountModel(BaseModelClass):
         adata
             The data that getters use by default: the training cells or new ones, in any order, with
             all of the model's features.
+
+        Examples
+        --------
+        >>> model = pt.PROTRAIT.load("model", atac)
         """
         contents = read_model(Path(path).expanduser(), cls.__name__)
         settings = json.loads(contents["settings"])

@@ -103,6 +103,10 @@ class DGAN(CountModel):
             there, even NaN, reaches neither the encoder nor the loss, and is imputed.
         allow_fractional
             Admit estimated, fractional counts. Normalised values are never right.
+
+        Examples
+        --------
+        >>> pt.DGAN.setup_anndata(adata, layer="counts", batch_key="donor")
         """
         cls._setup(
             adata, layer=layer, batch_key=batch_key, mask_layer=mask_layer, allow_fractional=allow_fractional
@@ -122,6 +126,10 @@ class DGAN(CountModel):
         """Do as :meth:`setup_anndata` for the modality `mod`, paired or not.
 
         `batch_key` may be a column of the modality or of the MuData.
+
+        Examples
+        --------
+        >>> pt.DGAN.setup_mudata(mdata, mod="rna")
         """
         cls._setup(
             mdata,
@@ -156,18 +164,23 @@ class DGAN(CountModel):
             Write a checkpoint there after each epoch, and carry on from one that is there.
         **trainer_kwargs
             For :class:`lightning.Trainer`, such as `max_time` or `enable_progress_bar`.
+
+        Examples
+        --------
+        >>> model.train(cells=adata.obs_names[::2])
         """
         if max_epochs is not None and max_epochs < 1:
             raise ValueError(f"`max_epochs` must be at least 1, got {max_epochs}.")
         rows, before = self._training_rows(cells), copy.deepcopy(self.module)
         try:
+            sample = self._sample(rows)
             with self._seeded():
-                job = DGANJob(self.module, self._sample(rows), seed=self.seed)
+                job = DGANJob(self.module, sample, seed=self.seed)
             plan = job.plan(max_epochs)
             self._run(
                 plan,
                 max_epochs=plan.max_epochs,
-                job_detail=zlib.crc32(rows.tobytes()),
+                data_checksum=zlib.crc32(sample.counts.data.tobytes()),
                 accelerator=accelerator,
                 devices=devices,
                 checkpoint_dir=checkpoint_dir,

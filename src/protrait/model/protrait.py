@@ -3,6 +3,7 @@
 import logging
 import math
 import warnings
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -115,6 +116,10 @@ class PROTRAIT(CountModel):
             Admit estimated, fractional counts.
         use_sequence
             If False, the model needs no genome, and only embeds and denoises.
+
+        Examples
+        --------
+        >>> pt.PROTRAIT.setup_anndata(atac, layer="counts", batch_key="donor")
         """
         cls._setup(
             adata,
@@ -125,12 +130,32 @@ class PROTRAIT(CountModel):
         )
 
     @classmethod
-    def setup_mudata(cls, mdata: MuData, *, mod: str, use_sequence: bool = True, **options: Any) -> None:
-        """Do as :meth:`setup_anndata`, with its options, for the modality `mod`, paired or not.
+    def setup_mudata(
+        cls,
+        mdata: MuData,
+        *,
+        mod: str,
+        layer: str | None = None,
+        batch_key: str | None = None,
+        allow_fractional: bool = False,
+        use_sequence: bool = True,
+    ) -> None:
+        """Do as :meth:`setup_anndata` for the modality `mod`, paired or not.
 
         `batch_key` may be a column of the modality or of the MuData.
+
+        Examples
+        --------
+        >>> pt.PROTRAIT.setup_mudata(mdata, mod="atac")
         """
-        cls._setup(mdata, mod=mod, use_sequence=use_sequence, **options)
+        cls._setup(
+            mdata,
+            mod=mod,
+            layer=layer,
+            batch_key=batch_key,
+            allow_fractional=allow_fractional,
+            use_sequence=use_sequence,
+        )
 
     @classmethod
     def _check(cls, data: Data, schema: Schema) -> None:
@@ -183,6 +208,10 @@ class PROTRAIT(CountModel):
             Keep a checkpoint here after each epoch, and resume from it if there is one.
         **trainer_kwargs
             Passed to Lightning's `Trainer`, such as `max_time` or `enable_progress_bar`.
+
+        Examples
+        --------
+        >>> model.train(max_time={"minutes": 10})
         """
         if max_epochs is not None and max_epochs < 1:
             raise ValueError(f"`max_epochs` must be at least 1, got {max_epochs}.")
@@ -198,6 +227,7 @@ class PROTRAIT(CountModel):
             adata = self.schema.anndata(self.adata)
             sequences = training_sequences(adata, self.schema.features, self.config.length, self.seed)
         fit = Fit(matrix, sequences, peak_keys, n_batches=self.schema.n_batches, seed=self.seed)
+        run["data_checksum"] = zlib.crc32(np.sort(fit.cell_keys).tobytes())
         self.module.cpu()
         if self.config.joint:
             self._train_jointly(fit, max_epochs, run)
@@ -310,6 +340,10 @@ class PROTRAIT(CountModel):
             What the sequence tells, beyond depth, of which cells have a validation peak open, per open entry.
         `denoising_bits`
             How much better than the peaks' means the model finds hidden entries among the zeros, per entry.
+
+        Examples
+        --------
+        >>> model.evaluate().loc["auroc_peak"]
         """
         self._require_trained()
         columns = ["model", "baseline", "standard_error"]
@@ -334,6 +368,10 @@ class PROTRAIT(CountModel):
         ----------
         adata
             Training cells or new ones, in any order. Defaults to the model's own data.
+
+        Examples
+        --------
+        >>> atac.obsm["X_protrait"] = model.get_latent_representation()
         """
         return self._cell_weights(adata)[:, :-1].cpu().numpy().copy()
 
@@ -396,6 +434,10 @@ class PROTRAIT(CountModel):
         Returns
         -------
         A float32 array of cells x peaks; with `groupby`, a DataFrame of groups x peaks; with `out`, its path.
+
+        Examples
+        --------
+        >>> model.get_denoised(groupby="louvain")
         """
         self._require_trained()
         module, place = self.module, CellPlacer(self.module)
@@ -456,6 +498,10 @@ class PROTRAIT(CountModel):
         Returns
         -------
         Probabilities at each cell's own depth, cells x sequences; with `groupby`, a DataFrame.
+
+        Examples
+        --------
+        >>> model.predict(["AGATAAGG" * 168], groupby="louvain")
         """
         effects, cells = (
             self.encoder.encode(as_codes(sequences, self.encoder.length)),
