@@ -14,7 +14,8 @@ extensions = [
     "sphinx.ext.napoleon",
     "sphinx_click",
 ]
-exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
+# myst-nb copies the notebooks to a folder beside the output.
+exclude_patterns = ["_build", "jupyter_execute", "**/.ipynb_checkpoints"]
 default_role = "literal"
 
 myst_enable_extensions = ["dollarmath"]
