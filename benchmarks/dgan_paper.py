@@ -3,8 +3,8 @@
     python benchmarks/dgan_paper.py COUNTS.h5ad [--methods raw magic scvi dgan] [--results FILE]
 
 The data are those of dgan.py: nine tenths of the molecules of the variable genes, and decoy genes. Each
-denoiser is fitted to 70% of the cells, without labels, and then denoises all.
-It prints one JSON line for each method and seed:
+denoiser is fitted to 70% of the cells, without labels, and then denoises all. MAGIC cannot place new cells,
+so it sees them all. It prints one JSON line for each method and seed:
 
     log_cv               figure 2: the median over genes and types of log10 coefficient of variation
     ari_*, fmi_*,        figure 3: Louvain clusters against the labels, and the labels' silhouette, on 50 PCs
@@ -25,11 +25,10 @@ import numpy as np
 import pandas as pd
 import scvi
 from anndata import AnnData
-from dgan import DECOY_KINDS, DECOYS_PER_KIND, Problem, make_problem, row_shares
-from experiment import CpuCap, Ledger, cluster_scores, common_parser, principal_components
+from dgan import DECOY_KINDS, DECOYS_PER_KIND, Problem, make_problem, row_shares, run_magic
+from experiment import CpuCap, Ledger, cluster_scores, common_parser, principal_components, umap
 from scipy import sparse
 from sklearn.manifold import TSNE
-from umap import UMAP
 
 import protrait as pt
 from protrait.metrics.sampling import stratified_sample
@@ -43,17 +42,8 @@ def denoise_raw(rna: AnnData, *_: object) -> np.ndarray:
     return rna.X.toarray()
 
 
-def denoise_magic(rna: AnnData, training: np.ndarray, _: CpuCap) -> np.ndarray:
-    """Diffuse for three steps on the training cells' graph, which a test cell enters in its first."""
-    import magic
-
-    shares = row_shares(rna.X.toarray())
-    roots = np.sqrt(1e4 * shares)
-    model = magic.MAGIC(random_state=scvi.settings.seed, verbose=0).fit(roots[training])
-    two_steps = model.diff_op @ (model.diff_op @ shares[training])
-    shares[training] = model.diff_op @ two_steps
-    shares[~training] = model.graph.extend_to_data(roots[~training]) @ two_steps
-    return shares * np.asarray(rna.X.sum(axis=1))
+def denoise_magic(rna: AnnData, *_: object) -> np.ndarray:
+    return run_magic(rna)[0]
 
 
 def denoise_scvi(rna: AnnData, training: np.ndarray, cap: CpuCap) -> np.ndarray:
@@ -93,7 +83,7 @@ def clustering(denoised: np.ndarray, labels: np.ndarray, seed: int) -> dict[str,
     views = {
         "pca": pcs,
         "tsne": TSNE(max_iter=500, random_state=seed).fit_transform(pcs),
-        "umap": UMAP(n_epochs=200, random_state=seed, n_jobs=1).fit_transform(pcs),
+        "umap": umap(pcs, seed),
     }
     scores = {view: cluster_scores(points, labels, seed) for view, points in views.items()}
     return {f"{name}_{view}": scores[view][name] for view in views for name in ("ari", "fmi", "silhouette")}

@@ -15,6 +15,8 @@ from lightning import Callback, Trainer
 from sklearn.decomposition import PCA
 
 import protrait as pt
+from protrait.metrics.layout import umap_layout
+from protrait.metrics.neighbors import as_graph, nearest_neighbors
 
 
 def common_parser(description: str | None) -> argparse.ArgumentParser:
@@ -78,6 +80,10 @@ class CpuCap(Callback):
 
 def principal_components(matrix: np.ndarray) -> np.ndarray:
     return PCA(50, svd_solver="randomized", random_state=0).fit_transform(matrix)
+
+
+def umap(points: np.ndarray, seed: int = 0) -> np.ndarray:
+    return umap_layout(points, as_graph(*nearest_neighbors(points, 14)), seed=seed)
 
 
 def cluster_scores(embedding: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:

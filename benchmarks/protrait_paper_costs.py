@@ -48,7 +48,6 @@ def mixture(atac: AnnData, seed: int, cap: float | None) -> dict[str, float]:
     seconds, n_open = time.process_time() - start, drawn.X.nnz
     return {
         "cpu_seconds": seconds,
-        "gigabytes": peak_gigabytes(),
         "open_share": n_open / denoised.size,
         "zeros_replaced": (np.count_nonzero(denoised) - n_open) / (denoised.size - n_open),
     }
