@@ -1,13 +1,13 @@
 """The one place that resolves AnnData or MuData, layers, columns and result keys."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-Data = AnnData | MuData
+Data: TypeAlias = AnnData | MuData
 
 
 def modality(data: Data, mod: str | None) -> AnnData:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ class Schema:
 
     @classmethod
     def of(
-        cls, data: Data, *, mod: str | None = None, batch_key: str | None = None, **options: object
+        cls, data: Data, *, mod: str | None = None, batch_key: str | None = None, **options: Any
     ) -> "Schema":
         """Describe `data`."""
         batches = (
@@ -41,7 +42,7 @@ class Schema:
         )
         return cls(
             list(map(str, modality(data, mod).var_names)), batches, mod, batch_key=batch_key, **options
-        )  # type: ignore[arg-type]
+        )
 
     @cached_property
     def features(self) -> pd.Index:
@@ -81,7 +82,7 @@ class Schema:
             allow_fractional=self.allow_fractional,
         )
 
-    def batch_codes(self, labels: object) -> np.ndarray:
+    def batch_codes(self, labels: Any) -> np.ndarray:
         """Return each label's place among the batches."""
         labels = pd.Categorical(labels).remove_unused_categories()
         names = list(map(str, labels.categories))

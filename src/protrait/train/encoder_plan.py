@@ -110,8 +110,10 @@ class EncoderPlan(PeakPlan):
         """Keep the data on the device that trains."""
         super().on_fit_start()
         # Each process embedded the cells itself, and rounding alone can flip an axis.
-        targets = self.trainer.strategy.broadcast((self.centroids, self.peak_sums, self.peak_weights))
-        self.centroids, self.peak_sums, self.peak_weights = (each.to(self.device) for each in targets)
+        broadcast = self.trainer.strategy.broadcast
+        self.centroids = broadcast(self.centroids).to(self.device)
+        self.peak_sums = broadcast(self.peak_sums).to(self.device)
+        self.peak_weights = broadcast(self.peak_weights).to(self.device)
         self._averaged, self._current = (
             [value for value in module.state_dict().values() if value.is_floating_point()]
             for module in (self.average, self.module)
