@@ -102,13 +102,9 @@ class CountModel(BaseModelClass):
         table = pd.DataFrame(self._epochs).rename_axis("epoch")
         return {metric: table[[metric]] for metric in table}
 
-    def _run(
-        self, plan: TrainingPlan, *, max_epochs: int, data_checksum: int, **trainer_kwargs: Any
-    ) -> None:
+    def _run(self, plan: TrainingPlan, *, max_epochs: int, data_checksum: int, **trainer_kwargs: Any) -> None:
         """Train the plan's module, which ends up with its best weights, on the device that trained it."""
-        job = json.dumps(
-            [asdict(self.schema), asdict(self.config), self.seed, data_checksum], default=str
-        )
+        job = json.dumps([asdict(self.schema), asdict(self.config), self.seed, data_checksum], default=str)
         # A second run must not repeat the first one's batches.
         plan.seed += len(self._epochs)
         trainer = run_plan(
