@@ -155,5 +155,7 @@ METHODS: dict[str, Callable[..., Fitted]] = {
     "protrait_no_sequence": partial(fit_protrait, use_sequence=False),
     "protrait_paper": partial(fit_protrait, preset="paper"),
     # The paper's way of training, on an encoder of the default's size.
-    "protrait_joint": partial(fit_protrait, joint=True, n_latent=32, known_filters=0, direct_path=False),
+    "protrait_joint": partial(
+        fit_protrait, joint=True, n_latent=32, known_filters=0, direct_path=False, patience=5
+    ),
 }
