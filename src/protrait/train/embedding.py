@@ -16,8 +16,9 @@ from protrait.train.spectrum import Residuals, Spectrum, pearson_weights, signal
 
 _FEWEST_LATENT, _MOST_LATENT = 4, 32
 _SPARE_COMPONENTS = 8
-# Cells this far from the centre, relative to the median cell, are halfway to the sphere.
-_SOFT_RADIUS = 1.0
+# Cells this far from the centre, relative to the median cell, are halfway to the sphere. A larger radius
+# lets depth through, since the binary counts of deep cells saturate.
+_SOFT_RADIUS = 0.5
 
 
 @dataclass(frozen=True)
