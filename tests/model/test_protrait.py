@@ -220,3 +220,11 @@ def test_the_paper_preset_trains_cells_and_encoder_together(multiome, tmp_path):
     np.testing.assert_array_equal(pt.PROTRAIT.load(tmp_path, atac).predict("GATA"), model.predict("GATA"))
     with pytest.raises(ValueError, match="not in training"):
         model.get_latent_representation(multiome["atac"][100:110, :200])
+
+
+def test_joint_training_learns_the_planted_types():
+    atac = pt.datasets.simulated_multiome(n_cells=400, n_peaks=1500)["atac"]
+    pt.PROTRAIT.setup_anndata(atac)
+    model = pt.PROTRAIT(atac, joint=True, n_latent=32, direct_path=False, length=448)
+    model.train(15, enable_progress_bar=False)
+    assert neighbours_share(model.get_latent_representation(), atac.obs["cell_type"]) > 0.7

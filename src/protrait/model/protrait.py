@@ -269,7 +269,7 @@ class PROTRAIT(CountModel):
     def _train_jointly(self, fit: Fit, max_epochs: int | None, run: dict[str, Any]) -> None:
         assert self.module.encoder is not None and fit.sequences is not None
         with self._seeded():
-            head = torch.nn.Linear(self.module.n_latent, fit.matrix.shape[0])
+            head = fit.random_head(self.module.n_latent)
         if self.is_trained_:
             cells = self._cell_weights(None)
             head.load_state_dict({"weight": cells[:, :-1], "bias": cells[:, -1]})

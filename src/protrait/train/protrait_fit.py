@@ -21,6 +21,7 @@ from protrait.train.peak_effects import fit_batch_offsets, fit_peak_effects
 from protrait.train.peak_windows import PeakWindows
 
 _MOST_SCORED_PEAKS = 8192
+_HEAD_SCALE = 0.05
 # Zeros are denoised at the depth at which a typical cell would show this share of the peaks.
 _REFERENCE_SHARE = 0.15
 
@@ -73,6 +74,16 @@ class Fit:
     def seen_by_peak(self) -> sparse.csr_matrix:
         """Return peaks x cells without the hidden entries, in memory."""
         return self.seen.visible().T.tocsr()
+
+    def random_head(self, n_latent: int) -> nn.Linear:
+        """Return the cells' weights for joint training: small and random, with each cell's own log-odds."""
+        n_cells, n_peaks = self.matrix.shape
+        head = nn.Linear(n_latent, n_cells)
+        n_open = self.seen.dot(self.fitted_peaks[:, None])[:, 0].clamp(min=0)
+        # At the usual size, noise in directions that z never uses would outweigh all that is learned.
+        head.weight.data *= _HEAD_SCALE
+        head.bias.data = ((n_open + 0.5) / (n_peaks + 1)).logit()
+        return head
 
     def finish(self, module: AccessibilityModule, seen: Embedding) -> None:
         """Score the fit, and fill the module from all the counts."""
