@@ -15,8 +15,8 @@ from lightning import Callback, Trainer
 from sklearn.decomposition import PCA
 
 import protrait as pt
-from protrait.metrics.layout import umap_layout
-from protrait.metrics.neighbors import as_graph, nearest_neighbors
+from protrait.stats.layout import umap_layout
+from protrait.stats.neighbors import as_graph, nearest_neighbors
 
 
 def common_parser(description: str | None) -> argparse.ArgumentParser:

@@ -1,8 +1,8 @@
-"""Draw the results of the papers' experiments and of scaling.py, or the PROTRAIT paper's UMAPs (figure 3a).
+"""Draw the results of the papers' experiments and of scaling, or the PROTRAIT paper's UMAPs (figure 3a).
 
-python benchmarks/paper_figures.py results RESULTS.jsonl FOLDER
-python benchmarks/paper_figures.py scaling RESULTS.jsonl FOLDER
-python benchmarks/paper_figures.py umaps COUNTS.h5ad GENOME FOLDER [--methods lsi protrait]
+python -m benchmarks.paper_figures results RESULTS.jsonl FOLDER
+python -m benchmarks.paper_figures scaling RESULTS.jsonl FOLDER
+python -m benchmarks.paper_figures umaps COUNTS.h5ad GENOME FOLDER [--methods lsi protrait]
 """
 
 import argparse
@@ -12,13 +12,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from atac_methods import METHODS, fit
-from atac_scores import read_labelled, take_labels
-from experiment import read_runs, umap
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from protrait.metrics.classifiers import CLASSIFIERS
+from benchmarks.atac.methods import METHODS, fit
+from benchmarks.atac.scores import read_labelled, take_labels
+from benchmarks.experiment import read_runs, umap
+from protrait.stats.classifiers import CLASSIFIERS
 
 NAMES = {
     "raw": "Raw",

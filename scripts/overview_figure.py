@@ -10,8 +10,8 @@ import matplotlib.pyplot as plt
 from PIL import Image
 
 import protrait as pt
-from protrait.metrics.layout import umap_layout
 from protrait.pl._groups import groups_on_umap
+from protrait.stats.layout import umap_layout
 
 
 def main(path: str) -> None:

@@ -14,8 +14,8 @@ import pytest
 from lightning.pytorch.callbacks import LambdaCallback
 
 import protrait as pt
-from protrait.cli.folder import ResultFolder
 from protrait.cli.main import main
+from protrait.cli.pipelines.folder import ResultFolder
 
 pytestmark = [
     pytest.mark.slow,

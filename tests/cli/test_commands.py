@@ -11,7 +11,7 @@ import pytest
 
 import protrait as pt
 from protrait.cli.main import cli, main
-from protrait.train.callbacks import StepBar
+from protrait.engine.callbacks import StepBar
 
 QUICK = "--max-epochs", 1
 
@@ -87,7 +87,7 @@ def test_variants_match_the_function(protrait, multiome_results, small, tmp_path
 def test_large_peak_matrices_are_not_stored_and_the_users_columns_stay(
     protrait, small, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("protrait.cli.peaks.Peaks.most_layer_entries", 1000)
+    monkeypatch.setattr("protrait.cli.pipelines.peaks.Peaks.most_layer_entries", 1000)
     atac = pt.read(small / "atac.h5ad")
     atac.obs["louvain"], atac.obsm["X_umap"] = atac.obs["cell_type"], np.ones((atac.n_obs, 2))
     atac.write_h5ad(tmp_path / "mine.h5ad")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from protrait.atac.encoder.network import Architecture, SequenceEncoder
 from protrait.interpret.latents import SequenceReader
-from protrait.nn.encoder import Architecture, SequenceEncoder
 from protrait.seq.alphabet import reverse_complement
 
 

@@ -9,7 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 import protrait as pt
-from protrait.io.genome import Genome
+from protrait.genome.reference import Genome
 from protrait.io.motif_files import read_motifs
 from protrait.io.variants import read_variants
 

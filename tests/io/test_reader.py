@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 import protrait as pt
-from protrait.io.counts import CountMatrix
+from protrait.data.counts import CountMatrix
 
 COUNTS = np.random.default_rng(0).poisson(1.0, (4, 5))
 BARCODES = [f"AAACCTGA{base}-1" for base in "ACGT"]

@@ -133,7 +133,7 @@ def test_getters_align_by_name(model, adata, monkeypatch):
     rng = np.random.default_rng(0)
     cells, features = rng.permutation(adata.n_obs)[:50], rng.permutation(adata.n_vars)
     denoised, latent = model.get_denoised(), model.get_latent_representation()
-    monkeypatch.setattr("protrait.io.counts.CHUNK_ENTRIES", 200)
+    monkeypatch.setattr("protrait.data.counts.CHUNK_ENTRIES", 200)
     assert_close(model.get_denoised(adata[cells, features]), denoised[cells][:, features])
     assert_close(model.get_latent_representation(adata[cells, features]), latent[cells])
     assert_close(model.get_denoised(var_names=adata.var_names[[7, 2]]), denoised[:, [7, 2]])
@@ -159,7 +159,7 @@ def test_a_result_too_large_for_memory_is_refused_but_streams(model, adata, monk
 
 
 def test_a_failed_stream_leaves_no_store(model, adata, monkeypatch, tmp_path):
-    monkeypatch.setattr("protrait.io.counts.CHUNK_ENTRIES", 200)
+    monkeypatch.setattr("protrait.data.counts.CHUNK_ENTRIES", 200)
     adata.X = adata.X.astype(np.float32)
     adata.X.data[-1] = np.nan
     with pytest.raises(ValueError, match="nan"):
@@ -302,7 +302,7 @@ def test_getters_ignore_order_storage_and_block_size_together(model, adata, form
             getattr(moved, f"write_{form}")(tmp_path / f"{turn}.{form}")
             moved = pt.read(tmp_path / f"{turn}.{form}", backed=True)
         monkeypatch.setattr("protrait.model.results._BLOCK_VALUES", int(rng.integers(15, 65)) * adata.n_vars)
-        monkeypatch.setattr("protrait.io.counts.CHUNK_ENTRIES", int(rng.integers(1000, 4000)))
+        monkeypatch.setattr("protrait.data.counts.CHUNK_ENTRIES", int(rng.integers(1000, 4000)))
         assert_close(model.get_denoised(moved), denoised[cells][:, features])
         assert_close(model.get_latent_representation(moved), latent[cells])
         assert_close(model.get_denoised(moved, groupby="cell_type"), means[moved.var_names])

@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 import protrait as pt
-from protrait.metrics.scores import label_score
+from protrait.atac.fit import Fit
 from protrait.model.sequences import peak_windows
 from protrait.seq.alphabet import decode, reverse_complement
-from protrait.train.protrait_fit import Fit
+from protrait.stats.agreement import label_score
 
 NO_GAIN = "ignore:.*no better than its baseline"
 

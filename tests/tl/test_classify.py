@@ -6,9 +6,9 @@ from mudata import MuData
 from scipy import sparse
 
 import protrait as pt
-from protrait.io.counts import CountMatrix
-from protrait.metrics.classifiers import one_vs_rest
-from protrait.metrics.sampling import stratified_sample
+from protrait.data.counts import CountMatrix
+from protrait.stats.classifiers import one_vs_rest
+from protrait.stats.sampling import stratified_sample
 from protrait.tl._classify import _components
 
 QUICK = {"classifiers": ["LR", "NB"], "n_pcs": 5}

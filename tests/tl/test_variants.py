@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import protrait as pt
-from protrait.io.genome import Genome
+from protrait.genome.reference import Genome
 from protrait.seq.alphabet import decode
 from protrait.tl._variant_sites import overlapping_peaks
 

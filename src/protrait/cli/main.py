@@ -12,7 +12,7 @@ from protrait import __version__
 from protrait.cli import options
 from protrait.cli.console import explained
 from protrait.cli.options import EXISTING, EXISTING_FILE, Options
-from protrait.cli.run import started
+from protrait.cli.pipelines.run import started
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -44,7 +44,7 @@ def atac(counts: Path, out: Path, overwrite: bool, layer: str | None, mod: str |
     COUNTS holds raw counts of peaks: an h5ad, h5mu, Zarr store, 10x h5, 10x mtx folder, or table.
     """
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.analyses import analyse_peaks
+        from protrait.cli.pipelines.analyses import analyse_peaks
 
         analyse_peaks(run, counts, Options(**chosen), mod=mod, layer=layer)
 
@@ -60,7 +60,7 @@ def rna(counts: Path, out: Path, overwrite: bool, layer: str | None, mod: str | 
     COUNTS holds raw counts of genes: an h5ad, h5mu, Zarr store, 10x h5, 10x mtx folder, or table.
     """
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.analyses import analyse_genes
+        from protrait.cli.pipelines.analyses import analyse_genes
 
         analyse_genes(run, counts, Options(**chosen), mod=mod, layer=layer)
 
@@ -84,7 +84,7 @@ def multiome(counts: Path, rna_counts: Path | None, out: Path, overwrite: bool, 
     """
     places = {name: chosen.pop(name) for name in ("atac_mod", "rna_mod", "atac_layer", "rna_layer")}
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.analyses import analyse_multiome
+        from protrait.cli.pipelines.analyses import analyse_multiome
 
         analyse_multiome(run, counts, rna_counts, Options(**chosen), **places)
 
@@ -109,7 +109,7 @@ def variants(results: Path, variants: Path, out: Path, overwrite: bool, **chosen
     the columns chrom, pos, ref and alt.
     """
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.variants import score_variants
+        from protrait.cli.pipelines.variants import score_variants
 
         score_variants(run, results, variants, Options(**chosen))
 
@@ -121,7 +121,7 @@ def variants(results: Path, variants: Path, out: Path, overwrite: bool, **chosen
 def demo(out: Path, overwrite: bool, seed: int) -> None:
     """Analyse a simulated multiome, and score it against the truth."""
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.demo import run_demo
+        from protrait.cli.pipelines.demo import run_demo
 
         run_demo(run, seed)
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, cast
 
 from anndata import AnnData
 
-from protrait.io.cache import cache_folder
+from protrait._cache import cache_folder
 from protrait.io.reader import read
 
 

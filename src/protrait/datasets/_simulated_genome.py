@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from protrait._cache import cache_folder
 from protrait.io.atomic import replacing
-from protrait.io.cache import cache_folder
 from protrait.seq.alphabet import BASES, decode, reverse_complement
 from protrait.seq.motif import Motif
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from protrait.nn.encoder import SequenceEncoder
-from protrait.nn.stem import MotifStem
-from protrait.nn.threads import map_threads
+from protrait.atac.encoder.network import SequenceEncoder
+from protrait.atac.encoder.stem import MotifStem
+from protrait.engine.threads import map_threads
 
 Editor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 

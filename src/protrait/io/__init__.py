@@ -1,1 +1,1 @@
-"""Files: count matrices, genomes, motifs and variants."""
+"""Readers and writers: count matrices, motifs, variants and atomic saves."""

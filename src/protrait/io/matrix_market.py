@@ -11,7 +11,7 @@ from typing import IO, Any
 from scipy import sparse
 from scipy.io import mminfo, mmread
 
-from protrait.io.memory import require_memory
+from protrait.data.memory import require_memory
 from protrait.io.text import DAMAGED_GZIP, open_binary
 
 _BLOCK_BYTES = 1 << 20

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from protrait.seq.regions import is_peak
+from protrait.genome.regions import is_peak
 
 _CELL = re.compile(r"[ACGT]{8}|^(?i:cell|barcode)[ _.-]?\d|^(?:[SED]RR|GSM)\d{5}")
 _FEATURE_ID = re.compile(

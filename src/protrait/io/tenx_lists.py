@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from protrait.genome.regions import is_peak, match_region
 from protrait.io.tenx import GENES, MODALITIES, PEAKS
 from protrait.io.text import open_table, split_fields, whole_number
-from protrait.seq.regions import is_peak, match_region
 
 _HEADING = re.compile(
     r"x|v1|(?:cell|gene|feature|peak|barcode)s?[ _.]?(?:id|name|barcode|symbol)?s?|id|name|symbol"

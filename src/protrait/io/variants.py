@@ -11,6 +11,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from protrait._extras import import_extra
+from protrait.genome.regions import contig_name
 from protrait.io.text import (
     DAMAGED_GZIP,
     SEPARATORS,
@@ -20,7 +21,6 @@ from protrait.io.text import (
     split_fields,
     whole_number,
 )
-from protrait.seq.regions import contig_name
 
 Variants: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[str]
 MOST_ALLELES = 5_000_000

@@ -17,15 +17,15 @@ from scvi.model.base import BaseModelClass
 
 from protrait._access import Data, obs_groups, positions
 from protrait._arguments import require_count
-from protrait.io.counts import Chunk, CountMatrix
+from protrait.data.counts import Chunk, CountMatrix
+from protrait.engine.plan import TrainingPlan
+from protrait.engine.run import is_writer, run_plan
 from protrait.io.dense_store import write_dense_store
 from protrait.model.fields import SchemaManager
 from protrait.model.registered import RegisteredModel
 from protrait.model.results import block_rows, group_means, stack
 from protrait.model.schema import Schema
 from protrait.model.storage import read_model, write_model
-from protrait.train.plan import TrainingPlan
-from protrait.train.run import is_writer, run_plan
 
 
 class CountModel(RegisteredModel):

@@ -15,13 +15,13 @@ from mudata import MuData
 
 from protrait._access import Data, positions
 from protrait._arguments import require_epochs
-from protrait.io.counts import Chunk
+from protrait.data.counts import Chunk
+from protrait.engine.threads import map_threads
 from protrait.model.base import CountModel
 from protrait.model.results import block_rows, stack
-from protrait.nn.dgan import PAPER, DGANConfig, DGANModule
-from protrait.nn.threads import map_threads
-from protrait.train.cell_sample import row_blocks, sample_cells, take
-from protrait.train.dgan_job import DGANJob
+from protrait.rna.cell_sample import row_blocks, sample_cells, take
+from protrait.rna.fit import DGANJob
+from protrait.rna.module import PAPER, DGANConfig, DGANModule
 
 logger = logging.getLogger(__name__)
 

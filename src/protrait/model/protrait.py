@@ -12,19 +12,19 @@ from mudata import MuData
 from scipy import sparse
 
 from protrait._access import Data, obs_groups
-from protrait.io.counts import Chunk
+from protrait.atac.cells.placement import CellPlacer
+from protrait.atac.config import PRESETS
+from protrait.atac.encoder.network import SequenceEncoder
+from protrait.atac.module import probabilities
+from protrait.atac.paper.dropouts import DropoutSearch
+from protrait.data.counts import Chunk
 from protrait.io.jaspar import representatives
-from protrait.metrics.louvain import louvain
-from protrait.metrics.neighbors import connectivities, nearest_neighbors
-from protrait.model.protrait_config import PRESETS
 from protrait.model.protrait_training import ProtraitTraining
 from protrait.model.results import block_rows, group_means, stack
 from protrait.model.schema import Schema
 from protrait.model.sequences import as_codes, has_sequence, stored_sequences
-from protrait.nn.accessibility import probabilities
-from protrait.nn.encoder import SequenceEncoder
-from protrait.train.dropouts import DropoutSearch
-from protrait.train.placement import CellPlacer
+from protrait.stats.louvain import louvain
+from protrait.stats.neighbors import connectivities, nearest_neighbors
 
 _N_NEIGHBORS = 15
 

@@ -14,21 +14,21 @@ import torch
 
 from protrait._access import Data
 from protrait._arguments import require_epochs
+from protrait.atac.cells.placement import CellPlacer
+from protrait.atac.config import ProtraitConfig
+from protrait.atac.encoder.direct_path import start_from_ridge
+from protrait.atac.encoder.motif_scan import FILTER_WIDTH
+from protrait.atac.encoder.network import SequenceEncoder
+from protrait.atac.encoder.plan import EncoderPlan, JointPlan, PeakPlan
+from protrait.atac.encoder.stem import MotifStem
+from protrait.atac.fit import Fit, Sequences
+from protrait.atac.held_out import METRICS
+from protrait.atac.module import AccessibilityModule
+from protrait.atac.open_peaks import OpenPeaks
+from protrait.engine.threads import own_threads
 from protrait.io.jaspar import representatives
 from protrait.model.base import CountModel
-from protrait.model.protrait_config import ProtraitConfig
 from protrait.model.sequences import stored_sequences, training_sequences
-from protrait.nn.accessibility import AccessibilityModule
-from protrait.nn.encoder import SequenceEncoder
-from protrait.nn.motif_scan import FILTER_WIDTH
-from protrait.nn.stem import MotifStem
-from protrait.nn.threads import own_threads
-from protrait.train.direct_path import start_from_ridge
-from protrait.train.encoder_plan import EncoderPlan, JointPlan, PeakPlan
-from protrait.train.held_out import METRICS
-from protrait.train.open_peaks import OpenPeaks
-from protrait.train.placement import CellPlacer
-from protrait.train.protrait_fit import Fit, Sequences
 
 logger = logging.getLogger(__name__)
 

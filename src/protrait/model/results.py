@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from protrait.io.memory import require_memory
+from protrait.data.memory import require_memory
 
 Blocks = Iterable[tuple[slice, np.ndarray]]
 

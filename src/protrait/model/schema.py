@@ -11,7 +11,7 @@ from anndata import AnnData
 from mudata import MuData
 
 from protrait._access import Data, layer_matrix, modality, obs_column, positions, require_unique, stored
-from protrait.io.counts import CountMatrix, NotCountsError
+from protrait.data.counts import CountMatrix, NotCountsError
 from protrait.io.orientation import cell_axis
 
 logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import torch
 from anndata import AnnData
 
 from protrait._access import stored
-from protrait.io.genome import Genome
+from protrait.atac.fit import Sequences
+from protrait.atac.peaks.windows import MAX_SHIFT, PeakWindows, split_peaks
+from protrait.genome.reference import Genome
+from protrait.genome.regions import window_starts
 from protrait.seq.alphabet import N, centred, encode
-from protrait.seq.regions import window_starts
-from protrait.train.peak_windows import MAX_SHIFT, PeakWindows, split_peaks
-from protrait.train.protrait_fit import Sequences
 
 # Further than any two places on one contig.
 _CONTIG_SPACING = 2**40

@@ -9,8 +9,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from protrait._access import Data, layer_matrix, modality, obs_groups, positions, stored
-from protrait.metrics.sampling import stratified_sample
-from protrait.seq.regions import match_region
+from protrait.genome.regions import match_region
+from protrait.stats.sampling import stratified_sample
 
 _BLOCK_VALUES = 1 << 23
 

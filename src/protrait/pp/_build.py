@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from protrait.io.genome import Genome
+from protrait.genome.reference import Genome
+from protrait.genome.regions import window_starts
 from protrait.seq.composition import kmer_frequencies, paired_contrast
-from protrait.seq.regions import window_starts
 
 _MOST_WITHOUT_SEQUENCE = 0.05
 _FEWEST_PEAKS, _MOST_PEAKS = 1_000, 5_000

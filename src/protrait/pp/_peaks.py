@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from protrait.io.genome import Genome
+from protrait.genome.reference import Genome
+from protrait.genome.regions import contig_name, match_region, parse_regions
 from protrait.io.text import whole_number
-from protrait.seq.regions import contig_name, match_region, parse_regions
 
 _COLUMN_NAMES = {
     "chrom": ("chrom", "chr", "chromosome", "seqnames", "seqname", "contig"),

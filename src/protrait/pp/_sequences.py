@@ -9,12 +9,12 @@ import pandas as pd
 
 from protrait._access import Data, modality
 from protrait._arguments import require_count
-from protrait.io.genome import Genome
-from protrait.io.memory import require_memory
+from protrait.data.memory import require_memory
+from protrait.genome.reference import Genome
+from protrait.genome.regions import window_starts
 from protrait.pp._build import build_doubt
 from protrait.pp._peaks import peak_coordinates
 from protrait.seq.alphabet import N
-from protrait.seq.regions import window_starts
 
 logger = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 from protrait._access import Data, modality, obs_groups, positions
-from protrait.io.counts import CountMatrix
-from protrait.io.memory import require_memory
-from protrait.metrics.classifiers import (
+from protrait.data.counts import CountMatrix
+from protrait.data.memory import require_memory
+from protrait.stats.classifiers import (
     CLASSIFIERS,
     FALSE_POSITIVE_RATES,
     N_FOLDS,
     fit_classifier,
     one_vs_rest,
 )
-from protrait.metrics.sampling import as_seed, stratified_sample
+from protrait.stats.sampling import as_seed, stratified_sample
 from protrait.tl._counts import checked_counts
 
 _DEPTH = 1e4

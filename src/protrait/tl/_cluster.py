@@ -9,10 +9,10 @@ from anndata import AnnData
 from scipy import sparse
 
 from protrait._access import Data, layer_matrix, modality, obs_groups, stored
-from protrait.metrics.louvain import louvain, louvain_with_count
-from protrait.metrics.neighbors import as_graph, connectivities, nearest_neighbors
-from protrait.metrics.sampling import as_seed
-from protrait.metrics.scores import cluster_agreement, label_score, silhouette
+from protrait.stats.agreement import cluster_agreement, label_score, silhouette
+from protrait.stats.louvain import louvain, louvain_with_count
+from protrait.stats.neighbors import as_graph, connectivities, nearest_neighbors
+from protrait.stats.sampling import as_seed
 
 logger = logging.getLogger(__name__)
 

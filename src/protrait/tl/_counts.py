@@ -4,7 +4,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from protrait._access import layer_matrix
-from protrait.io.counts import CountMatrix
+from protrait.data.counts import CountMatrix
 
 
 def checked_counts(adata: AnnData, layer: str | None, *, allow_fractional: bool) -> CountMatrix:

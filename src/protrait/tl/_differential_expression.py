@@ -11,8 +11,8 @@ from scipy import sparse
 
 from protrait._access import Data, modality, obs_groups, positions
 from protrait._extras import import_extra
-from protrait.io.counts import CountMatrix, NotCountsError
-from protrait.io.memory import require_memory
+from protrait.data.counts import CountMatrix, NotCountsError
+from protrait.data.memory import require_memory
 from protrait.tl._counts import checked_counts, summed_counts
 from protrait.tl._deseq import COLUMNS, deseq2
 

@@ -10,11 +10,11 @@ import xarray as xr
 
 from protrait._access import Data
 from protrait._arguments import require_count
+from protrait.data.memory import require_memory
+from protrait.genome.reference import Genome
+from protrait.genome.regions import match_region, parse_region, window_starts
 from protrait.interpret.mutagenesis import mutagenesis
-from protrait.io.genome import Genome
-from protrait.io.memory import require_memory
 from protrait.seq.alphabet import BASES, N, centred, decode, encode
-from protrait.seq.regions import match_region, parse_region, window_starts
 from protrait.tl._readout import Readout
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from scipy.stats import false_discovery_control
 
 from protrait._access import modality, stored
 from protrait._arguments import require_count
+from protrait.data.counts import NotCountsError
 from protrait.get._tf_activity import latent_effects, motif_table
 from protrait.interpret.ranking import spreads
-from protrait.io.counts import NotCountsError
-from protrait.metrics.pooling import neighbour_pools
+from protrait.stats.pooling import neighbour_pools
 from protrait.tl._counts import checked_counts, summed_counts
 from protrait.tl._readout import warn_if_baseline
 

@@ -12,11 +12,11 @@ from tqdm.auto import tqdm
 from protrait import get
 from protrait._access import Data
 from protrait._arguments import require_count
+from protrait.data.memory import require_memory
 from protrait.get._motifs import MotifSource
 from protrait.interpret.insertion import Insertions
 from protrait.interpret.ranking import MotifEffects
 from protrait.io.jaspar import jaspar
-from protrait.io.memory import require_memory
 from protrait.seq.motif import Motif
 from protrait.seq.similarity import family_heads, similarity
 from protrait.tl._readout import Readout

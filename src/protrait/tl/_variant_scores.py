@@ -7,10 +7,10 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from protrait import get
+from protrait.genome.reference import Genome
 from protrait.interpret.alleles import Change, allele_latents, flank_length, random_changes
 from protrait.interpret.attribution import MotifAttribution
 from protrait.interpret.insertion import Insertions
-from protrait.io.genome import Genome
 from protrait.tl._readout import Readout
 from protrait.tl._variant_sites import SCORED, sequence_changes
 

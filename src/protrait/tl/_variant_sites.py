@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from protrait.genome.reference import Genome
+from protrait.genome.regions import contig_key
 from protrait.interpret.alleles import Change, trimmed
-from protrait.io.genome import Genome
 from protrait.seq.alphabet import N, decode, encode
-from protrait.seq.regions import contig_key
 
 SCORED, MISMATCH, PAST_END = "scored", "ref_mismatch", "past_contig_end"
 NO_CONTIG, NO_SEQUENCE, UNSUPPORTED = "unknown_contig", "no_sequence", "unsupported_allele"

@@ -11,11 +11,11 @@ import xarray as xr
 
 from protrait._access import Data
 from protrait._arguments import require_count
+from protrait.data.memory import require_memory
+from protrait.genome.reference import Genome
+from protrait.genome.regions import window_starts
 from protrait.interpret.alleles import flank_length, window
-from protrait.io.genome import Genome
-from protrait.io.memory import require_memory
 from protrait.io.variants import Variants, read_variants
-from protrait.seq.regions import window_starts
 from protrait.tl._ism import Target, score_target
 from protrait.tl._readout import Readout
 from protrait.tl._variant_scores import VariantScorer

@@ -1,0 +1,1 @@
+"""PROTRAIT's numerics."""

@@ -1,0 +1,1 @@
+"""From a peak's DNA to its vector `z`."""

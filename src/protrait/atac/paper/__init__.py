@@ -1,0 +1,1 @@
+"""What only the published PROTRAIT and its experiments use."""

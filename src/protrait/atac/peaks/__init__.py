@@ -1,0 +1,1 @@
+"""Each peak's DNA, and its vector `z` given the cells."""

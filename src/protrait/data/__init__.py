@@ -1,0 +1,1 @@
+"""The count matrix in chunks, the design of batches and covariates, and memory limits."""

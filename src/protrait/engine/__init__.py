@@ -1,0 +1,1 @@
+"""Lightning plans, runs, checkpoints and threads."""

@@ -1,0 +1,146 @@
+"""Runs a training plan through Lightning."""
+
+import logging
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from protrait.engine.callbacks import AtomicCheckpoints, SameJob, StepBar
+from protrait.engine.plan import TrainingPlan
+
+logger = logging.getLogger(__name__)
+
+
+def run_plan(
+    plan: TrainingPlan,
+    *,
+    max_epochs: int,
+    accelerator: str = "auto",
+    devices: Any = "auto",
+    checkpoint_dir: str | Path | None = None,
+    job: str = "",
+    earlier_epochs: int = 0,
+    **trainer_kwargs: Any,
+) -> Trainer:
+    """Train, and leave the best weights in `plan.module`, in evaluation mode, however training ends."""
+    if accelerator == "auto":
+        accelerator = "gpu" if torch.cuda.is_available() else "cpu"
+    if devices == "auto":
+        # Lightning would start a process on every GPU, which re-runs the user's script unasked.
+        devices = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if accelerator in ("gpu", "cuda") and _has_fast_bf16():
+        trainer_kwargs.setdefault("precision", "bf16-mixed")
+
+    callbacks = _as_list(trainer_kwargs.pop("callbacks", None))
+    plugins = _as_list(trainer_kwargs.pop("plugins", None))
+    if trainer_kwargs.get("enable_progress_bar", True):
+        callbacks.append(StepBar())
+    if devices == 1 and not plugins and not {"num_nodes", "strategy"} & set(trainer_kwargs):
+        # Lightning would take any SLURM job for one of its own, and refuse a notebook in one with --ntasks.
+        plugins.append(LightningEnvironment())
+    checkpoint = None
+    if checkpoint_dir is not None:
+        # Each call of `train` has a file of its own, so that a script with several resumes them all.
+        name = f"after_{earlier_epochs}_epochs.ckpt" if earlier_epochs else "last.ckpt"
+        same_job, last = SameJob(job), Path(checkpoint_dir).expanduser() / name
+        last.parent.mkdir(parents=True, exist_ok=True)
+        if last.exists():
+            same_job.check(last)
+            checkpoint = last
+        saver = ModelCheckpoint(
+            last.parent, last.stem, save_on_train_epoch_end=True, enable_version_counter=False
+        )
+        callbacks += [same_job, saver]
+        plugins.append(AtomicCheckpoints())
+    settings = {
+        "logger": False,
+        "enable_model_summary": False,
+        "enable_checkpointing": any(isinstance(callback, ModelCheckpoint) for callback in callbacks),
+        "use_distributed_sampler": False,
+        "benchmark": False,
+        **trainer_kwargs,
+    }
+
+    with _quiet_lightning(), _own_interrupts(), torch.random.fork_rng(devices=[]):
+        trainer = Trainer(
+            max_epochs=max_epochs,
+            accelerator=accelerator,
+            devices=devices,
+            callbacks=callbacks,
+            plugins=plugins,
+            **settings,
+        )
+        try:
+            trainer.fit(plan.train(), ckpt_path=checkpoint, weights_only=True)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            # Lightning turns Ctrl-C into an exit; a SIGTERM must stay one.
+            if not isinstance(stop, KeyboardInterrupt) and not isinstance(
+                stop.__context__, KeyboardInterrupt
+            ):
+                raise
+            logger.warning("Training was interrupted; the model keeps its best weights so far.")
+        finally:
+            plan.restore_best()
+            plan.eval()
+    if plan.diverged:
+        warnings.warn(
+            f"The loss turned NaN or infinite in epoch {len(plan.history)}, so training stopped with "
+            "the best weights from before. Lower `learning_rate`.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return trainer
+
+
+def is_writer() -> bool:
+    """Whether this process writes results: under DDP, only the first does."""
+    distributed = torch.distributed
+    return not (distributed.is_available() and distributed.is_initialized() and distributed.get_rank() > 0)
+
+
+def _has_fast_bf16() -> bool:
+    # By default torch counts emulation, which is slower than float32.
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _as_list(items: Any) -> list:
+    return list(items) if isinstance(items, list | tuple) else [items] * (items is not None)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [each.level for each in loggers]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", "Checkpoint directory .* exists")
+        warnings.filterwarnings("ignore", ".*LeafSpec")
+        for each in loggers:
+            each.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for each, level in zip(loggers, levels, strict=True):
+                each.setLevel(level)
+
+
+@contextmanager
+def _own_interrupts() -> Iterator[None]:
+    """Undo Lightning's ignoring of every Ctrl-C after the first."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)

@@ -1,0 +1,1 @@
+"""Regions, and the DNA of a FASTA or 2bit genome."""

@@ -1,1 +1,0 @@
-"""Scores and clustering on plain arrays."""

@@ -1,0 +1,1 @@
+"""DGAN's numerics."""

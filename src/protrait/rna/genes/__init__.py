@@ -1,0 +1,1 @@
+"""Each gene's own model, given the autoencoder's factors."""

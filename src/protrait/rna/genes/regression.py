@@ -1,0 +1,106 @@
+"""Regresses many genes at once on the VAE's factors."""
+
+import torch
+from torch import Tensor
+
+from protrait.rna.genes.evidence import GeneBlock
+from protrait.rna.negative_binomial import moment_dispersion
+
+_NEWTON_STEPS = 6
+# A marker looks wildly dispersed until it is fitted, and would never be if that muted its counts.
+_MAX_WORKING_DISPERSION = 0.5
+
+# No step raises a log mean by more than this.
+_MAX_STEP = 3.0
+# Each gene's prior variances start here, and the start weighs as much as this many coefficients.
+_BATCH_VARIANCE, _PRIOR_WEIGHT = 0.003, 2.0
+
+
+class GeneRegression:
+    """Negative binomial regression of many genes on one set of factors, by Newton's method.
+
+    Coefficients have Gaussian priors whose variances follow each gene's evidence (MacKay's update).
+    """
+
+    def __init__(self, factors: Tensor) -> None:
+        self.design = torch.cat([factors, torch.ones_like(factors[:, :1])], dim=1)
+        size = self.design.shape[1]
+        first, second = torch.triu_indices(size, size, device=factors.device)
+        self.products = self.design[:, first] * self.design[:, second]
+        self.places = first.new_zeros(size, size)
+        self.places[first, second] = self.places[second, first] = torch.arange(
+            len(first), device=first.device
+        )
+
+    def fit(
+        self, block: GeneBlock, log_share: Tensor, structure: Tensor, batch: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Return the loadings, the log shares by batch, and the fitted means."""
+        weights = block.counts.new_zeros(len(log_share), self.design.shape[1])
+        offsets = block.counts.new_zeros(len(log_share), block.batches.count)
+        variance, batch_variance = torch.ones_like(structure), torch.full_like(structure, _BATCH_VARIANCE)
+        logits = log_share[:, None].expand_as(block.counts).clone()
+        for step in range(_NEWTON_STEPS):
+            mean = logits.clamp(max=0).exp_().mul_(block.exposure)
+            if step % 2 == 0:
+                dispersion = moment_dispersion(block.counts, mean)[:, None].clamp(max=_MAX_WORKING_DISPERSION)
+            precision = (1 / (variance * structure**4 + 1e-8))[:, None].repeat(1, weights.shape[1])
+            precision[:, -1] = 0.01
+            batch_precision = (1 / (batch_variance * batch**4 + 1e-8))[:, None]
+            move, shift, spread, batch_spread = self._newton(
+                block, mean, dispersion, weights, offsets, precision, batch_precision
+            )
+            change = (move @ self.design.T).add_(block.batches.spread(shift))
+            length = (_MAX_STEP / change.amax(dim=1, keepdim=True).clamp(min=_MAX_STEP)).nan_to_num_(0)
+            weights.addcmul_(move, length), offsets.addcmul_(shift, length), logits.addcmul_(change, length)
+            variance = _evidence_update(weights[:, :-1], (precision * spread)[:, :-1], 1.0)
+            batch_variance = _evidence_update(offsets, batch_precision * batch_spread, _BATCH_VARIANCE)
+        log_shares = offsets + (log_share + weights[:, -1])[:, None]
+        return weights[:, :-1], log_shares, logits.clamp_(max=0).exp_().mul_(block.exposure)
+
+    def _newton(
+        self,
+        block: GeneBlock,
+        mean: Tensor,
+        dispersion: Tensor,
+        weights: Tensor,
+        offsets: Tensor,
+        precision: Tensor,
+        batch_precision: Tensor,
+    ) -> tuple[Tensor, ...]:
+        """Return the steps of the weights and the batch offsets, and the posterior variances of both."""
+        damping = (mean * dispersion).add_(1).reciprocal_()
+        residuals = (block.counts - mean).mul_(damping)
+        curvature = (block.counts * dispersion).add_(1).mul_(mean).mul_(damping.square_())
+        gradient = residuals @ self.design - precision * weights
+        hessian = (
+            (curvature @ self.products).index_select(1, self.places.view(-1)).view(-1, *self.places.shape)
+        )
+        # The batches' block of the Hessian is diagonal, so they are eliminated, however many there are.
+        batch_gradient = block.batches.sums(residuals) - batch_precision * offsets
+        batch_spread = 1 / (block.batches.sums(curvature) + batch_precision)
+        if offsets.shape[1] == 1:
+            crossed = hessian[:, -1:]
+        else:
+            crossed = torch.stack(
+                [curvature[:, rows] @ self.design[rows] for rows in block.batches.cells], dim=1
+            )
+        coupling = crossed * batch_spread[:, :, None]
+        hessian = hessian.baddbmm(coupling.mT, crossed, alpha=-1)
+        # The relative term keeps rounding from making a deep gene's Hessian indefinite.
+        hessian.diagonal(dim1=1, dim2=2).add_(precision + 1e-5 * hessian.diagonal(dim1=1, dim2=2).abs())
+        root, failed = torch.linalg.cholesky_ex(hessian)
+        identity = torch.eye(root.shape[1], device=root.device)
+        # The covariance is `whitener.mT @ whitener`. A gene whose Hessian is singular stays where it is.
+        whitener = torch.linalg.solve_triangular(root, identity, upper=False).nan_to_num_(0, 0, 0)
+        whitener[failed > 0] = 0
+        pull = gradient - (coupling * batch_gradient[:, :, None]).sum(dim=1)
+        move = (whitener * (whitener * pull[:, None]).sum(dim=2, keepdim=True)).sum(dim=1)
+        shift = batch_spread * batch_gradient - (coupling * move[:, None]).sum(dim=2)
+        batch_spread = batch_spread + (coupling @ whitener.mT).square_().sum(dim=2)
+        return move, shift, whitener.square_().sum(dim=1), batch_spread
+
+
+def _evidence_update(coefficients: Tensor, shrinkage: Tensor, start: float) -> Tensor:
+    n_determined = (1 - shrinkage).clamp(0, 1).sum(dim=1)
+    return (coefficients.square().sum(dim=1) + _PRIOR_WEIGHT * start) / (n_determined + _PRIOR_WEIGHT)

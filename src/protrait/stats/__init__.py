@@ -1,0 +1,1 @@
+"""Numerics that the models and tools share, on plain arrays."""

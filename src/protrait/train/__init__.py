@@ -1,1 +1,0 @@
-"""Fitting: Lightning modules, loaders and callbacks."""
