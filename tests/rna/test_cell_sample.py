@@ -1,6 +1,7 @@
 import numpy as np
 
 from protrait.data.counts import CountMatrix
+from protrait.data.design import Design
 from protrait.rna import cell_sample
 from protrait.rna.cell_sample import gene_shares, sample_cells
 
@@ -11,10 +12,12 @@ def test_sample_keeps_rare_cells_and_small_batches():
     counts[:, :5] = 0
     counts[4000:4010, :5] = rng.poisson(6, (10, 5))
     batches = (np.arange(10_000) < 12).astype(np.int64)
-    sample = sample_cells(CountMatrix(counts, batches=batches), np.arange(10_000), 500, rng)
+    sample = sample_cells(
+        CountMatrix(counts, design=Design.of_batches(batches, 2)), np.arange(10_000), 500, rng
+    )
     assert sample.counts.shape == (500, 100)
     assert (sample.counts[:, :5].getnnz(axis=1) > 0).sum() == 10
-    assert sample.batches.sum() == 12
+    assert sample.design.batches.sum() == 12
 
 
 def test_deep_cells_late_in_a_file_shrink_the_sample(monkeypatch):

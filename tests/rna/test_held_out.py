@@ -4,7 +4,6 @@ import torch
 from scipy import sparse, stats
 
 from protrait.data.counts import CountMatrix
-from protrait.rna.cell_sample import take
 from protrait.rna.held_out import HeldOut, hold_out, reads_per_molecule
 
 
@@ -31,7 +30,7 @@ def test_parts_add_up_and_follow_the_cell_not_its_place(counts, entries):
         np.testing.assert_array_equal(seen.missing.toarray() ^ held.entries.toarray(), missing)
         assert not seen.counts.multiply(held.entries).sum()
     rows = np.arange(0, len(counts), 3)[::-1]
-    again = hold_out(take(cells, rows), shares[rows], entries=entries, seed=0)[1]
+    again = hold_out(cells[rows], shares[rows], entries=entries, seed=0)[1]
     np.testing.assert_array_equal(again.counts.toarray(), held.counts[rows].toarray())
 
 

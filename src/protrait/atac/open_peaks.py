@@ -20,7 +20,7 @@ class OpenPeaks:
     """Cells x peaks, 1 where a count was seen, less any hidden entries."""
 
     def __init__(self, counts: CountMatrix) -> None:
-        self.shape, self.batches = counts.shape, counts.batches
+        self.shape, self.design, self.batches = counts.shape, counts.design, counts.design.batches
         self._counts = counts
         self._hidden: sparse.csr_matrix | None = None
         self._in_memory = list(counts.patterns()) if counts.in_memory else None
@@ -84,7 +84,7 @@ class OpenPeaks:
 
     def subset(self, cells: np.ndarray) -> "OpenPeaks":
         """Return the given cells, in memory."""
-        return OpenPeaks(CountMatrix(self.visible(cells), batches=self.batches[cells]))
+        return OpenPeaks(CountMatrix(self.visible(cells), design=self.design[cells]))
 
     def _blocks(self) -> Iterable[tuple[slice, np.ndarray, np.ndarray]]:
         return self._in_memory or self._counts.patterns()

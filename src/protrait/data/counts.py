@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from protrait.data.design import Design
 from protrait.data.memory import require_memory
 
 # About this many stored values are in memory at a time.
@@ -23,8 +24,24 @@ class Chunk:
 
     rows: slice
     counts: sparse.csr_matrix
-    batches: np.ndarray
-    missing: sparse.csr_matrix | None
+    design: Design
+    missing: sparse.csr_matrix | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Chunk"]) -> "Chunk":
+        """Return the cells of all parts, numbered from 0."""
+        design = Design.joined([part.design for part in parts])
+        missing = None if parts[0].missing is None else sparse.vstack([part.missing for part in parts], "csr")
+        return cls(
+            slice(0, len(design)), sparse.vstack([part.counts for part in parts], "csr"), design, missing
+        )
+
+    def __len__(self) -> int:
+        return len(self.design)
+
+    def __getitem__(self, cells: np.ndarray | slice) -> "Chunk":
+        design, missing = self.design[cells], None if self.missing is None else self.missing[cells]
+        return Chunk(slice(0, len(design)), self.counts[cells], design, missing)
 
 
 class CountMatrix:
@@ -41,7 +58,7 @@ class CountMatrix:
         cell_names: Any = None,
         feature_names: Any = None,
         columns: np.ndarray | None = None,
-        batches: np.ndarray | None = None,
+        design: Design | None = None,
         missing: Any = None,
         allow_fractional: bool = False,
     ) -> None:
@@ -51,7 +68,7 @@ class CountMatrix:
         in_order = columns is None or np.array_equal(columns, np.arange(n_stored))
         self._columns = None if in_order else columns
         self.shape = (n_cells, n_stored if columns is None else len(columns))
-        self.batches = np.zeros(n_cells, np.int64) if batches is None else batches
+        self.design = Design.of_batches(np.zeros(n_cells)) if design is None else design
         self.cell_names: Sequence = range(n_cells) if cell_names is None else cell_names
         self.feature_names: Sequence = range(self.shape[1]) if feature_names is None else feature_names
         self.in_memory = sparse.issparse(matrix) or isinstance(matrix, np.ndarray)
@@ -69,7 +86,7 @@ class CountMatrix:
         if not self._checked[rows].all():
             self._check(counts, start)
             self._checked[rows] = True
-        return Chunk(rows, counts, self.batches[rows], missing)
+        return Chunk(rows, counts, self.design[rows], missing)
 
     def chunks(self, max_rows: int | None = None) -> Iterator[Chunk]:
         """Yield all cells in order, in sequential reads of bounded size."""

@@ -19,7 +19,7 @@ from protrait.data.counts import Chunk
 from protrait.engine.threads import map_threads
 from protrait.model.base import CountModel
 from protrait.model.results import block_rows, stack
-from protrait.rna.cell_sample import row_blocks, sample_cells, take
+from protrait.rna.cell_sample import row_blocks, sample_cells
 from protrait.rna.fit import DGANJob
 from protrait.rna.module import PAPER, DGANConfig, DGANModule
 
@@ -193,7 +193,7 @@ class DGAN(CountModel):
             self.module = before
             raise
         self.is_trained_ = True
-        self._report(has_gained, n_cells=len(job.cells.batches))
+        self._report(has_gained, n_cells=len(job.cells))
 
     def get_latent_representation(self, adata: Data | None = None) -> np.ndarray:
         """Return each cell's posterior mean, as an array of cells x latent dimensions.
@@ -263,10 +263,10 @@ class DGAN(CountModel):
         batch = None if transform_batch is None else self._batch_code(transform_batch)
 
         def denoise(chunk: Chunk, columns: np.ndarray) -> np.ndarray:
-            result = np.empty((len(chunk.batches), len(columns)), np.float32)
+            result = np.empty((len(chunk), len(columns)), np.float32)
 
             def fill(rows: slice) -> None:
-                cells = take(chunk, rows)
+                cells = chunk[rows]
                 expected = self.module.denoise(cells, batch)
                 if library_size is not None:
                     expected.mul_(library_size / expected.sum(dim=0).clamp(min=1e-20))
@@ -346,14 +346,16 @@ class DGAN(CountModel):
 
     def _sample(self, rows: np.ndarray) -> Chunk:
         counts = self._counts(None)
-        if untrained := sorted(set(np.unique(counts.batches)) - set(np.unique(counts.batches[rows]))):
+        if untrained := sorted(
+            set(np.unique(counts.design.batches)) - set(np.unique(counts.design.batches[rows]))
+        ):
             name = (
                 f"batch {self.schema.batch_names[untrained[0]]!r}" if self.schema.batch_names else "the data"
             )
             raise ValueError(f"`cells` holds no cell of {name}; training needs some from every batch.")
         sample = sample_cells(counts, rows, self.config.max_cells, np.random.default_rng(self.seed))
-        if len(sample.batches) < 2:
-            raise ValueError(f"Training needs at least 2 cells with counts, got {len(sample.batches)}.")
+        if len(sample) < 2:
+            raise ValueError(f"Training needs at least 2 cells with counts, got {len(sample)}.")
         return sample
 
     def _batch_code(self, name: Any) -> int:

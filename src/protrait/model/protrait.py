@@ -232,7 +232,7 @@ class PROTRAIT(ProtraitTraining):
                 cells[:, -1] = module.reference_log_depth
             if module.batch_offsets.numel():
                 offsets = module.batch_offsets[:, columns][
-                    chunk.batches if common_batch is None else common_batch
+                    chunk.design.batches if common_batch is None else common_batch
                 ]
             block = probabilities(cells, module.peak_effects[columns], offsets).cpu().numpy()
             if search is not None:

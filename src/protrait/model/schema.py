@@ -12,6 +12,7 @@ from mudata import MuData
 
 from protrait._access import Data, layer_matrix, modality, obs_column, positions, require_unique, stored
 from protrait.data.counts import CountMatrix, NotCountsError
+from protrait.data.design import Design
 from protrait.io.orientation import cell_axis
 
 logger = logging.getLogger(__name__)
@@ -83,9 +84,11 @@ class Schema:
             columns=positions(
                 adata.var_names, self.features, what="of the model's features", where="the data"
             ),
-            batches=None
+            design=None
             if self.batch_key is None
-            else self.batch_codes(_batch_labels(data, self.batch_key, self.mod)),
+            else Design.of_batches(
+                self.batch_codes(_batch_labels(data, self.batch_key, self.mod)), self.n_batches
+            ),
             missing=None if self.mask_layer is None else stored(adata, "layers", self.mask_layer),
             allow_fractional=self.allow_fractional,
         )

@@ -30,7 +30,7 @@ def sample_cells(counts: CountMatrix, allowed: np.ndarray, max_cells: int, rng: 
     if len(allowed) <= max_cells:
         return _gather(counts, allowed)
     n_unusual = int(_UNUSUAL_SHARE * max_cells)
-    common = _from_every_batch(rng.permutation(allowed), counts.batches, max_cells - n_unusual)
+    common = _from_every_batch(rng.permutation(allowed), counts.design.batches, max_cells - n_unusual)
     sample = _gather(counts, common)
     if not sample.counts.nnz:
         return sample
@@ -40,25 +40,18 @@ def sample_cells(counts: CountMatrix, allowed: np.ndarray, max_cells: int, rng: 
     novelty = np.concatenate([_bursts(chunk, shares) @ weights for chunk in counts.chunks()])
     others = rng.permutation(np.setdiff1d(allowed, common))
     unusual = others[np.argsort(-novelty[others], kind="stable")[:n_unusual]]
-    return _joined([sample, _gather(counts, unusual)])
+    return Chunk.joined([sample, _gather(counts, unusual)])
 
 
 def gene_shares(cells: Chunk) -> np.ndarray:
     """Return each gene's share of all molecules, allowing for missing entries. None is quite 0."""
-    totals = cells.counts.T @ np.ones(len(cells.batches), np.float32) + np.float32(1e-3)
+    totals = cells.counts.T @ np.ones(len(cells), np.float32) + np.float32(1e-3)
     shares = totals / totals.sum()
     for _ in range(0 if cells.missing is None else 3):
         depth = cell_depths(cells, shares)
         shares = totals / np.maximum(depth.sum() - cells.missing.T @ depth, depth.mean())  # type: ignore[union-attr]
         shares /= shares.sum()
     return shares
-
-
-def take(cells: Chunk, rows: np.ndarray | slice) -> Chunk:
-    """Return some of the cells, numbered from 0."""
-    batches = cells.batches[rows]
-    missing = None if cells.missing is None else cells.missing[rows]
-    return Chunk(slice(0, len(batches)), cells.counts[rows], batches, missing)
 
 
 def row_blocks(cells: Chunk, n_values: int = 2**20) -> list[slice]:
@@ -90,14 +83,6 @@ def _bursts(cells: Chunk, shares: np.ndarray) -> sparse.csr_matrix:
 def _gather(counts: CountMatrix, rows: np.ndarray) -> Chunk:
     wanted = np.zeros(counts.shape[0], bool)
     wanted[rows] = True
-    return _joined(
-        [take(chunk, wanted[chunk.rows] & (np.diff(chunk.counts.indptr) > 0)) for chunk in counts.chunks()]
-    )
-
-
-def _joined(parts: list[Chunk]) -> Chunk:
-    batches = np.concatenate([part.batches for part in parts])
-    missing = None if parts[0].missing is None else sparse.vstack([part.missing for part in parts], "csr")
-    return Chunk(
-        slice(0, len(batches)), sparse.vstack([part.counts for part in parts], "csr"), batches, missing
+    return Chunk.joined(
+        [chunk[wanted[chunk.rows] & (np.diff(chunk.counts.indptr) > 0)] for chunk in counts.chunks()]
     )

@@ -7,7 +7,7 @@ import torch
 
 from protrait.data.counts import Chunk
 from protrait.engine.threads import map_threads
-from protrait.rna.cell_sample import row_blocks, take
+from protrait.rna.cell_sample import row_blocks
 from protrait.rna.genes.fit import fit_genes
 from protrait.rna.genes.models import GeneModels
 from protrait.rna.held_out import hold_out, reads_per_molecule
@@ -29,7 +29,7 @@ class DGANJob:
 
     def __init__(self, module: DGANModule, cells: Chunk, *, max_epochs: int | None, seed: int) -> None:
         self.module = module.cpu()
-        rng, n_cells = np.random.default_rng([seed, 1]), len(cells.batches)
+        rng, n_cells = np.random.default_rng([seed, 1]), len(cells)
         is_new = not hasattr(module, "vae")
         if is_new:
             _choose_holdout(module, cells)
@@ -84,7 +84,7 @@ class DGANJob:
         )
 
         def score(rows: slice) -> torch.Tensor:
-            cells, held = take(self.cells, rows), self.test_counts[rows]
+            cells, held = self.cells[rows], self.test_counts[rows]
             shrunken = baseline(cells, inputs.depth(cells), torch.zeros(0), inputs.reads_per_molecule)
             n_held = [torch.from_numpy(held.counts.sum(axis).A1).to(inputs.device) for axis in (0, 1)]
             bits = (held.bits(each, inputs.shares) for each in (shrunken, self.module.denoise(cells)))

@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from protrait.data.counts import Chunk
-from protrait.rna.cell_sample import gene_shares, take
+from protrait.rna.cell_sample import gene_shares
 from protrait.rna.vae.inputs import cell_depths, stored_entries
 
 # UMI counts come to between 1 and 1.5 by the estimate below.
@@ -70,7 +70,7 @@ def reads_per_molecule(cells: Chunk) -> float:
     Amplification raises a gene's mean above what its zeros imply, and its variance above its mean.
     Biology does both too, but not for nearly all genes, so the lowest quantiles are used.
     """
-    cells = take(cells, slice(None, None, len(cells.batches) // _CELLS_INSPECTED + 1))
+    cells = cells[:: len(cells) // _CELLS_INSPECTED + 1]
     counts, shares = cells.counts, gene_shares(cells)
     depth, n_genes = cell_depths(cells, shares), counts.shape[1]
     n_observed = np.full(n_genes, len(depth)) - (0 if cells.missing is None else cells.missing.getnnz(axis=0))

@@ -16,6 +16,7 @@ from protrait.atac.peaks.effects import PeakLikelihood, fit_peak_effects
 from protrait.atac.peaks.windows import MAX_SHIFT, split_peaks
 from protrait.data import counts as counts_module
 from protrait.data.counts import CountMatrix
+from protrait.data.design import Design
 
 
 def three_types(n_cells=300, n_peaks=800, contrast=0.7):
@@ -35,7 +36,7 @@ def test_products_equal_dense_ones_without_the_hidden_entries(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     is_open, _ = three_types()
     batches = np.arange(300) % 2
-    matrix = OpenPeaks(CountMatrix(3 * is_open, batches=batches))
+    matrix = OpenPeaks(CountMatrix(3 * is_open, design=Design.of_batches(batches, 2)))
     held_out = HeldOut.choose(
         matrix, torch.randperm(300), scrambled(np.arange(300), 0), scrambled(np.arange(800), 1)
     )

@@ -18,7 +18,7 @@ class CellPlacer:
     def __call__(self, chunk: Chunk) -> torch.Tensor:
         """Return `[w, b]` for each cell."""
         module, counts = self.module, chunk.counts
-        keys = fingerprints(counts.indptr, counts.indices, chunk.batches, self.peak_keys)
+        keys = fingerprints(counts.indptr, counts.indices, chunk.design.batches, self.peak_keys)
         nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         cells = module.cells[self.rows[nearest]]
         if len(new := np.flatnonzero(self.keys[nearest] != keys)):
@@ -28,5 +28,5 @@ class CellPlacer:
                     "each training cell only. Use the default preset to place new cells."
                 )
             sums = sum_open(counts[new].indptr, counts[new].indices, module.embedder.per_peak)
-            cells[new] = module.embedder(sums, torch.from_numpy(chunk.batches[new]).to(module.device))
+            cells[new] = module.embedder(sums, torch.from_numpy(chunk.design.batches[new]).to(module.device))
         return cells

@@ -52,7 +52,9 @@ class _GeneFit:
         self.counts = cells.counts.T.tocsr()
         self.counts.data /= float(module.inputs.reads_per_molecule)
         self.missing = None if cells.missing is None else cells.missing.T.tocsr()
-        self.batches = Batches(torch.as_tensor(cells.batches, device=module.device), module.inputs.n_batches)
+        self.batches = Batches(
+            torch.as_tensor(cells.design.batches, device=module.device), module.inputs.n_batches
+        )
         self.log_share = torch.from_numpy(gene_shares(cells)).to(module.device).log()
         self.log_gammas = self.log_share.new_zeros(len(self.log_share), len(_DISPERSIONS))
 

@@ -39,7 +39,7 @@ class GeneModels(FittedModule):
         self, cells: Chunk, depth: Tensor, factors: Tensor, unit: Tensor, transform_batch: int | None = None
     ) -> Tensor:
         """Return the posterior mean, genes x cells, in molecules of `unit` counts each."""
-        batches = torch.as_tensor(cells.batches, device=self.device)
+        batches = torch.as_tensor(cells.design.batches, device=self.device)
         expected = self._shares(batches, factors).mul_(depth)
         relative_depth = depth / self.batch_depths[batches].clamp(min=1e-6) if len(self.steady) else depth
         expected[self.steady] /= relative_depth

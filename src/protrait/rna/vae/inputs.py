@@ -54,7 +54,7 @@ class GeneInputs(FittedModule):
     def forward(self, cells: Chunk) -> EncoderCells:
         """Return the encoder's view of `cells`."""
         genes, depth = self.genes.cpu().numpy(), self.depth(cells)
-        batches = torch.as_tensor(cells.batches, device=self.device)
+        batches = torch.as_tensor(cells.design.batches, device=self.device)
         counts = self.dense(cells.counts[:, genes]).div_(self.reads_per_molecule)
         features = self.scaled_logs(counts, depth, batches)
         observed = None
@@ -75,7 +75,9 @@ class GeneInputs(FittedModule):
 
     def counts_from(self, features: Tensor, cells: Chunk) -> Tensor:
         """Undo the transforms, and return counts at each cell's depth."""
-        logged = features / self.scales + self._centres(torch.as_tensor(cells.batches, device=self.device))
+        logged = features / self.scales + self._centres(
+            torch.as_tensor(cells.design.batches, device=self.device)
+        )
         return logged.expm1_().clamp_(min=0).mul_((self.depth(cells) / self.typical_depth)[:, None])
 
     def depth(self, cells: Chunk) -> Tensor:

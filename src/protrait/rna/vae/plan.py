@@ -10,7 +10,6 @@ from torch import Tensor
 
 from protrait.data.counts import Chunk
 from protrait.engine.plan import TrainingPlan
-from protrait.rna.cell_sample import take
 from protrait.rna.held_out import HeldOut
 from protrait.rna.module import DGANModule
 from protrait.rna.negative_binomial import LogGammas, moment_dispersion, summed_loss
@@ -64,7 +63,7 @@ class DGANPlan(TrainingPlan):
         super().__init__(module, steps_per_epoch=steps, patience=patience, seed=seed)
         self.data, self.validation_data = data, data[torch.from_numpy(validation_rows)]
         genes, unit = module.inputs.genes.cpu().numpy(), float(module.inputs.reads_per_molecule)
-        self.validation_cells, self.held_out = take(cells, validation_rows), validation_counts[:, genes]
+        self.validation_cells, self.held_out = cells[validation_rows], validation_counts[:, genes]
         self.log_gammas = LogGammas(cells.counts[:, genes].T.tocsr() / unit)
         self.masks, self.constant = torch.zeros(0), 0.0
         batch_precisions = [_BATCH_PRECISION] * (module.inputs.n_covariates - 1)

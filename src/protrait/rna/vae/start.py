@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from protrait.data.counts import Chunk
-from protrait.rna.cell_sample import gene_shares, row_blocks, take
+from protrait.rna.cell_sample import gene_shares, row_blocks
 from protrait.rna.module import DGANModule
 from protrait.rna.negative_binomial import moment_dispersion
 from protrait.rna.vae.inputs import EncoderCells, cell_depths
@@ -37,7 +37,7 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
     logged = inputs(cells)
     if logged.observed is not None:
         logged.features.mul_(logged.observed.float().mean(dim=1, keepdim=True).clamp(min=0.1))
-    (_standardise if config.models_counts else _scale_to_unit_range)(module, logged, cells.batches)
+    (_standardise if config.models_counts else _scale_to_unit_range)(module, logged, cells.design.batches)
     del logged
     data = inputs(cells)
 
@@ -60,7 +60,7 @@ def start_module(module: DGANModule, cells: Chunk) -> EncoderCells:
     latent = _start_encoder(module, data, detrended) if n_pcs else torch.zeros(len(data.depth), n_latent)
     del detrended
     if config.models_counts:
-        _start_decoder(module, data, latent, torch.from_numpy(cells.batches))
+        _start_decoder(module, data, latent, torch.from_numpy(cells.design.batches))
     return data
 
 
@@ -76,8 +76,8 @@ def _variable_genes(module: DGANModule, cells: Chunk) -> Tensor:
     inputs, (n_cells, n_genes) = module.inputs, cells.counts.shape
     shares, unit = inputs.shares.numpy(), float(inputs.reads_per_molecule)
     sums = np.zeros((2, n_genes))
-    for batch in np.unique(cells.batches) if module.config.models_counts else [None]:
-        members = cells if batch is None or inputs.n_batches == 1 else take(cells, cells.batches == batch)
+    for batch in np.unique(cells.design.batches) if module.config.models_counts else [None]:
+        members = cells if batch is None or inputs.n_batches == 1 else cells[cells.design.batches == batch]
         depth, own_shares = cell_depths(members, shares) / unit, gene_shares(members)
         for rows in row_blocks(members, 2**24):
             entries = members.counts[rows].tocoo()
