@@ -230,6 +230,25 @@ def test_a_nan_loss_stops_training_and_says_so(kind, adata):
     assert len(model.history["train_loss"]) == 2 and np.isfinite(model.get_denoised()).all()
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_failed_train_leaves_the_model_as_it_was(kind, adata, is_trained):
+    def fail(*_):
+        raise OSError("failed")
+
+    kind.setup_anndata(adata, batch_key="batch")
+    model, untouched = kind(adata), kind(adata)
+    for each in [model, untouched] * is_trained:
+        each.train(1, enable_progress_bar=False)
+    with pytest.raises(OSError, match="failed"):
+        model.train(2, enable_progress_bar=False, callbacks=LambdaCallback(on_train_end=fail))
+    assert (model.is_trained, model.config) == (is_trained, untouched.config)
+    torch.testing.assert_close(model.module.state_dict(), untouched.module.state_dict(), equal_nan=True)
+    for each in model, untouched:
+        each.train(1, enable_progress_bar=False)
+    np.testing.assert_array_equal(model.get_denoised(), untouched.get_denoised())
+    assert len(model.history["train_loss"]) == 1 + is_trained
+
+
 def test_a_killed_run_resumes_as_if_unbroken(kind, adata, tmp_path):
     def die(trainer, _):
         if trainer.current_epoch == 2:
@@ -346,7 +365,7 @@ def test_numbered_batches_match_as_integers_and_floats(kind, adata):
     assert_close(model.get_denoised(as_floats), model.get_denoised())
 
 
-@pytest.mark.parametrize("limit", ["CELLS", "FEATURES", "BATCHES"])
+@pytest.mark.parametrize("limit", ["CELLS", "FEATURES", "CATEGORIES"])
 def test_data_past_a_limit_is_refused_unread(kind, adata, limit, monkeypatch):
     monkeypatch.setattr(f"protrait.model.schema._MOST_{limit}", 1)
     adata.X.data[:] = np.nan
@@ -358,7 +377,7 @@ def test_misuse_is_named(kind, adata):
     kind.setup_anndata(adata)
     with pytest.raises(RuntimeError, match="not trained"):
         kind(adata).get_denoised()
-    with pytest.raises(TypeError, match="no option 'n_latents'"):
+    with pytest.raises(TypeError, match="'n_latents'"):
         kind(adata, n_latents=3)
     with pytest.raises(TypeError, match=r"`batch_size` to .*, not to `train`"):
         kind(adata).train(batch_size=3)

@@ -9,7 +9,10 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 import protrait as pt
+from protrait.atac.cells.fit import fit_embedding
 from protrait.atac.fit import Fit
+from protrait.atac.open_peaks import OpenPeaks
+from protrait.data.counts import CountMatrix
 from protrait.model.sequences import peak_windows
 from protrait.seq.alphabet import decode, reverse_complement
 from protrait.stats.agreement import label_score
@@ -163,26 +166,21 @@ def test_it_says_when_there_is_nothing_to_learn(multiome, caplog):
 
 
 @pytest.mark.filterwarnings(NO_GAIN)
-def test_the_scored_embedding_never_sees_validation_peaks(multiome, monkeypatch, capsys):
-    atac, fits = multiome["atac"][:200, :400].copy(), []
-    finish = Fit.finish
-    monkeypatch.setattr(
-        Fit, "finish", lambda fit, module, seen: fits.append((fit, seen)) or finish(fit, module, seen)
-    )
+def test_the_scored_embedding_never_sees_validation_peaks_or_hidden_entries(multiome, monkeypatch, capsys):
+    atac, scored = multiome["atac"][:200, :400].copy(), []
+    monkeypatch.setattr(Fit, "_score", lambda fit, cells, *_: scored.append((fit, cells)))
+    monkeypatch.setattr(pt.PROTRAIT, "_report", lambda _: None)
     pt.PROTRAIT.setup_anndata(atac)
     pt.PROTRAIT(atac).train(1)
     assert "Training: 100%" in capsys.readouterr().err
-    fit, seen = fits[0]
-    changed = atac.X.toarray()
+    fit, cells = scored[0]
+    changed = atac.X.toarray() * ~fit.held_out.hidden.toarray()
     changed[:, fit.sequences.validation] = changed[::-1, fit.sequences.validation]
-    other = pt.train.open_peaks.OpenPeaks(pt.io.counts.CountMatrix(changed))
-    hidden = fit.held_out.hidden.multiply(fit.fitted_peaks.numpy()).tocsr()
-    hidden.eliminate_zeros()
-    fit.seen = other.hiding(hidden)
-    again = fit.embed_seen(None, None).cells
-    torch.testing.assert_close(
-        torch.cdist(again, again), torch.cdist(seen.cells, seen.cells), atol=2e-3, rtol=0
+    again = fit_embedding(
+        OpenPeaks(CountMatrix(changed)), fit.fitted_peaks, fit.cell_order, n_latent=None, seed=0
     )
+    found, expected = (torch.cdist(each.w, each.w) for each in (again.cells, cells))
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)
 
 
 @pytest.mark.filterwarnings(NO_GAIN)

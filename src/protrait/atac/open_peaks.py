@@ -10,6 +10,7 @@ from scipy import sparse
 from torch.nn import functional
 
 from protrait.data.counts import CountMatrix
+from protrait.data.design import Design
 from protrait.engine.threads import map_threads, thread_parts
 
 _THREADED_ENTRIES = 100_000
@@ -20,7 +21,7 @@ class OpenPeaks:
     """Cells x peaks, 1 where a count was seen, less any hidden entries."""
 
     def __init__(self, counts: CountMatrix) -> None:
-        self.shape, self.design, self.batches = counts.shape, counts.design, counts.design.batches
+        self.shape, self.design = counts.shape, counts.design
         self._counts = counts
         self._hidden: sparse.csr_matrix | None = None
         self._in_memory = list(counts.patterns()) if counts.in_memory else None
@@ -51,40 +52,37 @@ class OpenPeaks:
             _spread(self._hidden.indptr, self._hidden.indices, -values, sums)
         return torch.from_numpy(sums)
 
-    def batch_totals(self, n_batches: int) -> torch.Tensor:
+    def batch_totals(self) -> torch.Tensor:
         """Return batches x peaks: in how many of a batch's cells each peak is open."""
-        totals = np.zeros((n_batches, self.shape[1]), np.float32)
+        totals = np.zeros((self.design.n_batches, self.shape[1]), np.float32)
         for rows, starts, peaks in self._blocks():
-            _count(starts, peaks, self.batches[rows], totals, 1)
+            _count(starts, peaks, self.design.batches[rows], totals, 1)
         if self._hidden is not None:
-            _count(self._hidden.indptr, self._hidden.indices, self.batches, totals, -1)
+            _count(self._hidden.indptr, self._hidden.indices, self.design.batches, totals, -1)
         return torch.from_numpy(totals)
 
     def fingerprints(self, peak_keys: np.ndarray) -> np.ndarray:
         """Return each cell's `fingerprints`."""
         parts = [
-            fingerprints(starts, peaks, self.batches[rows], peak_keys)
+            fingerprints(starts, peaks, self.design[rows], peak_keys)
             for rows, starts, peaks in self._blocks()
         ]
         return np.concatenate(parts)
 
     def rows(self, cells: np.ndarray) -> sparse.csr_matrix:
-        """Return the given cells, which must be in ascending order, hidden entries included."""
+        """Return the given cells, which must be in ascending order."""
         parts = []
         for rows, starts, peaks in self._blocks():
             block = sparse.csr_matrix(
                 (np.ones(len(peaks), bool), peaks, starts), (len(starts) - 1, self.shape[1])
             )
             parts.append(block[cells[(cells >= rows.start) & (cells < rows.stop)] - rows.start])
-        return sparse.vstack(parts, format="csr")
-
-    def visible(self, cells: np.ndarray) -> sparse.csr_matrix:
-        """Return the given cells without their hidden entries."""
-        return self.rows(cells) if self._hidden is None else self.rows(cells) > self._hidden[cells]
+        is_open = sparse.vstack(parts, format="csr")
+        return is_open if self._hidden is None else is_open > self._hidden[cells]
 
     def subset(self, cells: np.ndarray) -> "OpenPeaks":
         """Return the given cells, in memory."""
-        return OpenPeaks(CountMatrix(self.visible(cells), design=self.design[cells]))
+        return OpenPeaks(CountMatrix(self.rows(cells), design=self.design[cells]))
 
     def _blocks(self) -> Iterable[tuple[slice, np.ndarray, np.ndarray]]:
         return self._in_memory or self._counts.patterns()
@@ -98,14 +96,12 @@ def sum_open(starts: np.ndarray, peaks: np.ndarray, per_peak: torch.Tensor) -> t
     return functional.embedding_bag(indices, per_peak, offsets, mode="sum", include_last_offset=True)
 
 
-def fingerprints(
-    starts: np.ndarray, peaks: np.ndarray, batches: np.ndarray, peak_keys: np.ndarray
-) -> np.ndarray:
+def fingerprints(starts: np.ndarray, peaks: np.ndarray, design: Design, peak_keys: np.ndarray) -> np.ndarray:
     """Return a 64-bit number that identifies each cell by its batch and open peaks.
 
     Names cannot do that: barcodes and row numbers recur from one sample to the next.
     """
-    return _row_sums(starts, peaks, peak_keys) + batches
+    return _row_sums(starts, peaks, peak_keys) + design.batches
 
 
 def _spread(starts: np.ndarray, peaks: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:

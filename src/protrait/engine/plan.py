@@ -11,11 +11,13 @@ from torch import nn
 
 
 class TrainingPlan(LightningModule):
-    """Subclasses give `batches`, `loss`, `validate` and `configure_optimizers`.
+    """Subclasses give `max_epochs`, `batches`, `loss`, `validate` and `configure_optimizers`.
 
     The history and the best weights are part of the state dict, so they follow it through
     checkpoints and back from worker processes.
     """
+
+    max_epochs: int
 
     def __init__(self, module: nn.Module, *, steps_per_epoch: int, patience: int, seed: int) -> None:
         super().__init__()

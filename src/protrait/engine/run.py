@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,19 +21,21 @@ from protrait.engine.plan import TrainingPlan
 
 logger = logging.getLogger(__name__)
 
+# Trains a plan. The number is a checksum of its data, by which a checkpoint of other data is refused.
+Runner = Callable[[TrainingPlan, int], None]
+
 
 def run_plan(
     plan: TrainingPlan,
     *,
-    max_epochs: int,
     accelerator: str = "auto",
     devices: Any = "auto",
     checkpoint_dir: str | Path | None = None,
     job: str = "",
     earlier_epochs: int = 0,
     **trainer_kwargs: Any,
-) -> Trainer:
-    """Train, and leave the best weights in `plan.module`, in evaluation mode, however training ends."""
+) -> None:
+    """Train, and leave the best weights in `plan.module`, on the device that trained it."""
     if accelerator == "auto":
         accelerator = "gpu" if torch.cuda.is_available() else "cpu"
     if devices == "auto":
@@ -74,7 +76,7 @@ def run_plan(
 
     with _quiet_lightning(), _own_interrupts(), torch.random.fork_rng(devices=[]):
         trainer = Trainer(
-            max_epochs=max_epochs,
+            max_epochs=plan.max_epochs,
             accelerator=accelerator,
             devices=devices,
             callbacks=callbacks,
@@ -98,9 +100,17 @@ def run_plan(
             f"The loss turned NaN or infinite in epoch {len(plan.history)}, so training stopped with "
             "the best weights from before. Lower `learning_rate`.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
-    return trainer
+    plan.module.to(trainer.strategy.root_device)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw from `seed`, and leave torch's global generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def is_writer() -> bool:

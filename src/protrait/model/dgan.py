@@ -1,6 +1,5 @@
 """DGAN, a variational autoencoder that denoises scRNA-seq counts."""
 
-import copy
 import logging
 import warnings
 import zlib
@@ -14,10 +13,10 @@ from anndata import AnnData
 from mudata import MuData
 
 from protrait._access import Data, positions
-from protrait._arguments import require_epochs
 from protrait.data.counts import Chunk
+from protrait.engine.run import seeded
 from protrait.engine.threads import map_threads
-from protrait.model.base import CountModel
+from protrait.model.base import PRESET, CountModel, Preset
 from protrait.model.results import block_rows, stack
 from protrait.rna.cell_sample import row_blocks, sample_cells
 from protrait.rna.fit import DGANJob
@@ -74,12 +73,27 @@ class DGAN(CountModel):
         *,
         preset: Literal["default", "paper"] = "default",
         seed: int | None = None,
-        **options: Any,
+        likelihood: Literal["nb", "bernoulli"] | Preset = PRESET,
+        n_genes: int | Preset = PRESET,
+        n_latent: int | Preset | None = PRESET,
+        n_hidden: int | Preset = PRESET,
+        n_pcs: int | Preset = PRESET,
+        n_factors: int | Preset = PRESET,
+        n_components: int | Preset = PRESET,
+        activation: Literal["silu", "tanh"] | Preset = PRESET,
+        kl_weight: float | Preset = PRESET,
+        input_dropout: float | Preset = PRESET,
+        learning_rate: float | Preset = PRESET,
+        anneal: bool | Preset = PRESET,
+        batch_size: int | Preset | None = PRESET,
+        epochs: int | Preset | None = PRESET,
+        max_cells: int | Preset = PRESET,
+        holdout: Literal["auto", "molecules", "entries"] | Preset = PRESET,
     ) -> None:
-        super().__init__(adata, preset=preset, seed=seed, options=options)
+        super().__init__(adata, preset=preset, seed=seed, options=locals())
 
     def _build_module(self) -> DGANModule:
-        return DGANModule(self.config, self.schema.n_batches)
+        return DGANModule(self.config, self.schema.batch.n_categories)
 
     @classmethod
     def setup_anndata(
@@ -172,27 +186,13 @@ class DGAN(CountModel):
         --------
         >>> model.train(cells=adata.obs_names[::2])
         """
-        require_epochs(max_epochs)
-        rows, before = self._training_rows(cells), copy.deepcopy(self.module)
-        try:
-            sample = self._sample(rows)
-            with self._seeded():
+        options = {"accelerator": accelerator, "devices": devices, "checkpoint_dir": checkpoint_dir}
+        with self._training(max_epochs, **options, **trainer_kwargs) as run:
+            sample = self._sample(self._training_rows(cells))
+            with seeded(self.seed):
                 job = DGANJob(self.module, sample, max_epochs=max_epochs, seed=self.seed)
-            self._run(
-                job.plan,
-                max_epochs=job.plan.max_epochs,
-                data_checksum=zlib.crc32(sample.counts.data),
-                accelerator=accelerator,
-                devices=devices,
-                checkpoint_dir=checkpoint_dir,
-                **trainer_kwargs,
-            )
+            run(job.plan, zlib.crc32(sample.counts.data))
             has_gained = job.finish()
-        except BaseException:
-            # New weights with the old gene models would denoise wrongly.
-            self.module = before
-            raise
-        self.is_trained_ = True
         self._report(has_gained, n_cells=len(job.cells))
 
     def get_latent_representation(self, adata: Data | None = None) -> np.ndarray:
@@ -316,7 +316,7 @@ class DGAN(CountModel):
                 "n_held_out": n_held,
                 "structured": np.isin(np.arange(len(n_held)), modelled.cpu().numpy()),
             }
-            table = pd.DataFrame(columns, index=self.schema.features)
+            table = pd.DataFrame(columns, index=self.modality.features)
         else:
             bits = np.array([0, shrinkage.sum(), model.sum()]) / max(n_held.sum(), 1)
             shrinkage_error, model_error, lead_error = module.standard_errors.tolist()
@@ -331,7 +331,7 @@ class DGAN(CountModel):
         return table
 
     def _training_rows(self, cells: Any) -> np.ndarray:
-        names = self.schema.anndata(self._data(None)).obs_names
+        names = self.modality.anndata(self._data(None)).obs_names
         if cells is None:
             return np.arange(len(names))
         if np.asarray(cells).dtype != bool:
@@ -350,7 +350,9 @@ class DGAN(CountModel):
             set(np.unique(counts.design.batches)) - set(np.unique(counts.design.batches[rows]))
         ):
             name = (
-                f"batch {self.schema.batch_names[untrained[0]]!r}" if self.schema.batch_names else "the data"
+                f"batch {self.schema.batch.categories[untrained[0]]!r}"
+                if self.schema.batch.categories
+                else "the data"
             )
             raise ValueError(f"`cells` holds no cell of {name}; training needs some from every batch.")
         sample = sample_cells(counts, rows, self.config.max_cells, np.random.default_rng(self.seed))
@@ -359,9 +361,9 @@ class DGAN(CountModel):
         return sample
 
     def _batch_code(self, name: Any) -> int:
-        if not (self.schema.batch_names and self.config.models_counts):
+        if not (self.schema.batch.categories and self.config.models_counts):
             raise ValueError("`transform_batch` needs a `batch_key` at setup, and the default likelihood.")
-        return int(self.schema.batch_codes([name])[0])
+        return int(self.schema.batch.codes([name])[0])
 
     def _report(self, has_gained: bool, *, n_cells: int) -> None:
         scores = self.evaluate()

@@ -1,73 +1,70 @@
-"""The scvi-tools registry of a schema."""
+"""A schema as scvi-tools' fields, so that its registry and data loaders work on our models' data."""
 
 from typing import Any
 
+import numpy as np
 import rich.markup
 import rich.pretty  # scvi-tools 1.4 uses it in `view_anndata_setup` without importing it
 import rich.table
 from scvi.data import AnnDataManager
 from scvi.data._manager import AnnDataManagerValidationCheck
-from scvi.data.fields import BaseAnnDataField, LayerField, MuDataLayerField
+from scvi.data.fields import CategoricalObsField, LayerField, MuDataLayerField
 
 from protrait._access import Data
-from protrait.model.schema import Schema
+from protrait.model.schema import Covariate, Schema
 
 
 class SchemaManager(AnnDataManager):
-    """Registers the counts and batches of a schema, and carries the schema to the model."""
+    """Registers `data` with a field for each modality and covariate, and carries the schema to the model."""
 
-    schema: Schema
-
-    @classmethod
-    def of(cls, data: Data, schema: Schema, setup_method_args: dict[str, Any]) -> "SchemaManager":
-        """Register `data`."""
-        # The schema checks all values itself, and the user's matrix keeps its format.
+    def __init__(self, data: Data, schema: Schema, setup_method_args: dict[str, Any]) -> None:
+        # We check all values ourselves, and the user's matrix keeps its format.
         options = {"is_count_data": False, "correct_data_format": False}
-        if schema.mod is None:
-            counts = LayerField("X", schema.layer, **options)
-        else:
-            counts = MuDataLayerField("X", schema.layer, mod_key=schema.mod, **options)
+        fields = [
+            LayerField(key, each.layer, **options)
+            if each.mod is None
+            else MuDataLayerField(key, each.layer, mod_key=each.mod, **options)
+            for key, each in schema.modalities.items()
+        ]
+        fields += [CovariateField(*each, schema.cells_mod(data)) for each in schema.covariates.items()]
         checks = AnnDataManagerValidationCheck(check_if_view=False, check_fully_paired_mudata=False)
-        manager = cls([counts, _BatchField(schema)], setup_method_args, checks)
-        manager.schema = schema
-        manager.register_fields(data)
-        return manager
+        super().__init__(fields, setup_method_args, checks)
+        self.schema, self._setup_method_args = schema, setup_method_args
+        if data.is_view:
+            data._init_as_actual(data.copy())
+        self.register_fields(data)
+
+    def transfer_fields(self, adata_target: Data, extend_categories: bool = False) -> "SchemaManager":  # type: ignore[override]
+        """Register other cells in the same way. New categories are an error, unless `extend_categories`."""
+        schema = self.schema.grown(adata_target) if extend_categories else self.schema
+        return SchemaManager(adata_target, schema, self._setup_method_args)
 
 
-class _BatchField(BaseAnnDataField):
-    """Unlike scvi's, it writes no `_scvi_batch` column, which another model on the same data may rely on."""
+class CovariateField(CategoricalObsField):
+    """Writes the schema's codes to a column of our own: another model may rely on `_scvi_batch`."""
 
-    registry_key = "batch"
-    attr_name = "obs"
-
-    def __init__(self, schema: Schema) -> None:
-        super().__init__()
-        self._schema = schema
+    def __init__(self, registry_key: str, covariate: Covariate, mod: str | None = None) -> None:
+        super().__init__(registry_key, covariate.key)
+        self._attr_key, self._covariate, self._mod = f"_protrait_{registry_key}", covariate, mod
 
     @property
-    def attr_key(self) -> str | None:
-        return self._schema.batch_key
+    def mod_key(self) -> str | None:
+        """The modality that holds the codes."""
+        return self._mod
 
     @property
-    def is_empty(self) -> bool:
-        return self.attr_key is None
+    def state(self) -> dict[str, Any]:
+        """The field's entry in the registry."""
+        mapping = np.array(self._covariate.categories or [0], dtype=object)
+        return {self.CATEGORICAL_MAPPING_KEY: mapping, self.ORIGINAL_ATTR_KEY: self._original_attr_key}
 
-    def validate_field(self, adata: Data) -> None:
-        """Leave the checks to the schema."""
+    def register_field(self, adata: Data) -> dict[str, Any]:
+        """Write each cell's code."""
+        codes = self._covariate.codes(self._covariate.labels(adata, self._mod))
+        (adata if self._mod is None else adata.mod[self._mod]).obs[self.attr_key] = codes
+        return self.state
 
-    def register_field(self, adata: Data) -> dict:
-        return {"categorical_mapping": self._schema.batch_names}
-
-    def transfer_field(self, state_registry: dict, adata_target: Data, **kwargs: Any) -> dict:
-        return state_registry
-
-    def get_summary_stats(self, state_registry: dict) -> dict:
-        return {"n_batch": self._schema.n_batches}
-
-    def view_state_registry(self, state_registry: dict) -> rich.table.Table | None:
-        if self.is_empty:
-            return None
-        table = rich.table.Table("Batch", "Code", title="batch State Registry")
-        for code, name in enumerate(self._schema.batch_names):
-            table.add_row(rich.markup.escape(name), str(code))
-        return table
+    def view_state_registry(self, state_registry: dict[str, Any]) -> rich.table.Table | None:
+        """Show the categories as text, even if they look like markup."""
+        names = [rich.markup.escape(str(name)) for name in state_registry[self.CATEGORICAL_MAPPING_KEY]]
+        return super().view_state_registry({**state_registry, self.CATEGORICAL_MAPPING_KEY: names})

@@ -9,8 +9,9 @@ from mudata import MuData
 from scvi.model.base import BaseModelClass
 
 from protrait._access import Data
-from protrait.model.fields import SchemaManager
-from protrait.model.schema import Schema
+from protrait.model.checks import require_raw_counts
+from protrait.model.fields import CovariateField, SchemaManager
+from protrait.model.schema import Covariate, Modality, Schema
 
 
 class RegisteredModel(BaseModelClass):
@@ -19,44 +20,41 @@ class RegisteredModel(BaseModelClass):
     schema: Schema
 
     @classmethod
-    def _setup(cls, data: Data, **options: Any) -> None:
-        if isinstance(data, MuData) != ("mod" in options):
+    def _setup(cls, data: Data, *, batch_key: str | None, **counts: Any) -> None:
+        """Check and register data of one modality, which `counts` describes."""
+        if isinstance(data, MuData) != ("mod" in counts):
             raise TypeError(
                 "Use `setup_anndata` for an AnnData, and `setup_mudata(mdata, mod=...)` for a MuData."
             )
-        schema = Schema.of(data, **options)
+        schema = Schema({"X": Modality.of(data, **counts)}, {"batch": Covariate(batch_key)}).grown(data)
         cls._check(data, schema)
-        cls.register_manager(cls._manager(data, schema))
+        cls.register_manager(SchemaManager(data, schema, cls._setup_arguments(schema)))
 
     @classmethod
     def _check(cls, data: Data, schema: Schema) -> None:
         """Raise if the model cannot be trained on `data`."""
-        schema.check(data)
-
-    @classmethod
-    def _manager(cls, data: Data, schema: Schema) -> SchemaManager:
-        if data.is_view:
-            data._init_as_actual(data.copy())
-        return SchemaManager.of(data, schema, cls._setup_arguments(schema))
+        for key, each in schema.modalities.items():
+            require_raw_counts(each.anndata(data), schema.counts(data, key))
 
     @classmethod
     def _setup_arguments(cls, schema: Schema) -> dict[str, Any]:
-        method = "setup_anndata" if schema.mod is None else "setup_mudata"
-        names = inspect.signature(getattr(cls, method)).parameters
-        options = {name: value for name, value in vars(schema).items() if name in names}
+        known = vars(schema.modalities["X"]) | {"batch_key": schema.batch.key}
+        method = "setup_anndata" if known["mod"] is None else "setup_mudata"
+        options = {
+            name: known[name] for name in inspect.signature(getattr(cls, method)).parameters if name in known
+        }
         return {"model_name": cls.__name__, "setup_method_name": method, "setup_args": options}
 
     @classmethod
     def _registry_without_data(cls, schema: Schema) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            key: ({"column_names": np.array(each.var_names, dtype=object)}, {"n_vars": len(each.var_names)})
+            for key, each in schema.modalities.items()
+        }
+        for key, each in schema.covariates.items():
+            fields[key] = CovariateField(key, each).state, {f"n_{key}": each.n_categories}
         fields = {
-            "X": {
-                "state_registry": {"column_names": np.array(schema.var_names, dtype=object)},
-                "summary_stats": {"n_vars": len(schema.var_names)},
-            },
-            "batch": {
-                "state_registry": {"categorical_mapping": schema.batch_names},
-                "summary_stats": {"n_batch": schema.n_batches},
-            },
+            key: {"state_registry": state, "summary_stats": sizes} for key, (state, sizes) in fields.items()
         }
         return {**cls._setup_arguments(schema), "field_registries": fields}
 
@@ -67,9 +65,11 @@ class RegisteredModel(BaseModelClass):
 
     @adata.setter
     def adata(self, data: Data) -> None:
-        self.schema.counts(data)
-        schema = self.schema if isinstance(data, MuData) else replace(self.schema, mod=None)
-        manager = self._manager(data, schema)
+        schema = self.schema
+        schema.counts(data)
+        if not isinstance(data, MuData):
+            schema = replace(schema, modalities={"X": replace(schema.modalities["X"], mod=None)})
+        manager = SchemaManager(data, schema, self._setup_arguments(schema))
         self._register_manager_for_instance(manager)
         self._adata, self._adata_manager = data, manager
         self.registry_, self.summary_stats = manager.registry, manager.summary_stats

@@ -1,9 +1,8 @@
-"""What a model expects of its data, and the checks that any data passes on the way in."""
+"""The contract between a model and its data: its modalities, and the design that their cells share."""
 
-import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,152 +10,169 @@ from anndata import AnnData
 from mudata import MuData
 
 from protrait._access import Data, layer_matrix, modality, obs_column, positions, require_unique, stored
-from protrait.data.counts import CountMatrix, NotCountsError
+from protrait.data.counts import CountMatrix
 from protrait.data.design import Design
-from protrait.io.orientation import cell_axis
 
-logger = logging.getLogger(__name__)
-
-_MOST_CELLS, _MOST_FEATURES, _MOST_BATCHES = 200_000_000, 10_000_000, 2000
+# Far above any atlas, so that a matrix of raw barcodes or single bases is refused before it is read.
+_MOST_CELLS, _MOST_FEATURES = 200_000_000, 10_000_000
+# Each category costs a number for every feature, and a column with more names single cells.
+_MOST_CATEGORIES = 2000
 
 
 @dataclass(frozen=True)
-class Schema:
-    """Where the counts are, and the features and batches that the model knows. Built-in types only."""
+class Modality:
+    """Where one matrix of counts is, and the features that the model knows."""
 
     var_names: list[str]
-    batch_names: list[str]
     mod: str | None = None
     layer: str | None = None
-    batch_key: str | None = None
     mask_layer: str | None = None
     allow_fractional: bool = False
     use_sequence: bool | None = None
 
     @classmethod
-    def of(
-        cls, data: Data, *, mod: str | None = None, batch_key: str | None = None, **options: Any
-    ) -> "Schema":
-        """Describe `data`."""
+    def of(cls, data: Data, mod: str | None = None, **options: Any) -> Self:
+        """Describe an AnnData, or one modality of a MuData."""
         adata = modality(data, mod)
         if adata.n_obs > _MOST_CELLS or adata.n_vars > _MOST_FEATURES:
             raise ValueError(
                 f"The data has {adata.n_obs:,} cells and {adata.n_vars:,} features, and the limits are "
                 f"{_MOST_CELLS:,} and {_MOST_FEATURES:,}. Filter the cells and features first."
             )
-        labels = [] if batch_key is None else _batch_labels(data, batch_key, mod).categories
-        batches = sorted(set(map(str, labels)))
-        if len(batches) > _MOST_BATCHES:
-            raise ValueError(
-                f"{batch_key!r} names {len(batches):,} batches, and the limit is {_MOST_BATCHES:,}. "
-                "Pass a column of samples or plates as `batch_key`."
-            )
-        return cls(list(map(str, adata.var_names)), batches, mod, batch_key=batch_key, **options)
+        return cls(list(map(str, adata.var_names)), mod, **options)
 
     @cached_property
     def features(self) -> pd.Index:
         """The features, in the model's order."""
         return pd.Index(self.var_names)
 
-    @property
-    def n_batches(self) -> int:
-        """The number of batches; without a batch key there is one."""
-        return max(len(self.batch_names), 1)
-
     def anndata(self, data: Data) -> AnnData:
-        """Return the modality that the model reads."""
+        """Return the AnnData that holds these counts."""
         if isinstance(data, MuData) and self.mod is None:
             raise TypeError("This model was set up on an AnnData; pass the modality, as in `mdata['atac']`.")
         return modality(data, self.mod)
 
-    def counts(self, data: Data) -> CountMatrix:
-        """Return the cells of `data`, in its order, with the features in the model's order."""
-        adata = self.anndata(data)
+
+@dataclass(frozen=True)
+class Covariate:
+    """A column of `obs` and its categories, in the order of their codes. With no key, all cells are alike."""
+
+    key: str | None
+    categories: list[str] = field(default_factory=list)
+
+    @property
+    def n_categories(self) -> int:
+        """How many codes there are."""
+        return max(len(self.categories), 1)
+
+    def labels(self, data: Data, mod: str | None) -> pd.Categorical:
+        """Return the label of each cell of a modality or, without `mod`, of all `data`."""
+        if self.key is None:
+            return pd.Categorical.from_codes(
+                np.zeros((data if mod is None else modality(data, mod)).n_obs, int), [""]
+            )
+        column = stored(data, "obs", self.key) if mod is None else obs_column(data, self.key, mod)
+        if (is_missing := column.isna() | column.isin([""])).any():
+            raise ValueError(
+                f"The column {self.key!r} has no value for {is_missing.sum():,} cells, such as "
+                f"{is_missing.idxmax()!r}. Fill it in, or drop those cells."
+            )
+        return pd.Categorical(column).remove_unused_categories()
+
+    def grown(self, labels: pd.Categorical) -> Self:
+        """Return the covariate with any new categories appended, so that the old codes stay."""
+        new = sorted({name for name, code in self._codes_by_name(labels) if code is None})
+        if (n_categories := len(self.categories) + len(new)) > _MOST_CATEGORIES:
+            raise ValueError(
+                f"{self.key!r} has {n_categories:,} categories, and the limit is {_MOST_CATEGORIES:,}. "
+                "Pass a column of samples or plates."
+            )
+        return replace(self, categories=self.categories + new)
+
+    def codes(self, labels: Any) -> np.ndarray:
+        """Return each label's code."""
+        labels = pd.Categorical(labels)
+        found = self._codes_by_name(labels)
+        if unseen := [name for name, code in found if code is None]:
+            raise ValueError(
+                f"{self.key} {unseen[0]!r} was not seen in training; the model knows {self.categories}."
+            )
+        return np.array([code for _, code in found], np.int64)[labels.codes]
+
+    def _codes_by_name(self, labels: pd.Categorical) -> list[tuple[str, int | None]]:
+        names = [""] if self.key is None else self.categories
+        # A MuData's shared `obs` turns batch 1 into 1.0 beside an unpaired cell.
+        known = {name.removesuffix(".0"): code for code, name in enumerate(names)}
+        known |= {name: code for code, name in enumerate(names)}
+        return [
+            (name, known.get(name, known.get(name.removesuffix(".0"))))
+            for name in map(str, labels.categories)
+        ]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Modalities and covariates, by their keys in scvi-tools' registry. One covariate is `"batch"`.
+
+    It holds only built-in types, so it is saved with the model, and replayed on any new data.
+    """
+
+    modalities: dict[str, Modality]
+    covariates: dict[str, Covariate]
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        """Undo `dataclasses.asdict`."""
+        return cls(
+            {key: Modality(**fields) for key, fields in saved["modalities"].items()},
+            {key: Covariate(**fields) for key, fields in saved["covariates"].items()},
+        )
+
+    @property
+    def batch(self) -> Covariate:
+        """The covariate that names each cell's batch."""
+        return self.covariates["batch"]
+
+    def cells_mod(self, data: Data) -> str | None:
+        """Return the modality whose cells are the model's; with several, those are all of the MuData's."""
+        first, *others = self.modalities.values()
+        return first.mod if isinstance(data, MuData) and not others else None
+
+    def grown(self, data: Data) -> Self:
+        """Return the schema with the categories that `data` adds."""
+        mod = self.cells_mod(data)
+        return replace(
+            self,
+            covariates={key: each.grown(each.labels(data, mod)) for key, each in self.covariates.items()},
+        )
+
+    def counts(self, data: Data, key: str = "X") -> CountMatrix:
+        """Return a modality's cells, in the order of `data`, with the features in the model's order."""
+        wanted = self.modalities[key]
+        adata = wanted.anndata(data)
         if 0 in adata.shape:
             raise ValueError(
                 f"The data has {adata.n_obs} cells and {adata.n_vars} features; nothing to model."
             )
         require_unique(adata.var_names, "var")
         return CountMatrix(
-            layer_matrix(adata, self.layer),
+            layer_matrix(adata, wanted.layer),
             cell_names=adata.obs_names,
-            feature_names=self.features,
+            feature_names=wanted.features,
             columns=positions(
-                adata.var_names, self.features, what="of the model's features", where="the data"
+                adata.var_names, wanted.features, what="of the model's features", where="the data"
             ),
-            design=None
-            if self.batch_key is None
-            else Design.of_batches(
-                self.batch_codes(_batch_labels(data, self.batch_key, self.mod)), self.n_batches
-            ),
-            missing=None if self.mask_layer is None else stored(adata, "layers", self.mask_layer),
-            allow_fractional=self.allow_fractional,
+            design=self._design(data, wanted.mod),
+            missing=None if wanted.mask_layer is None else stored(adata, "layers", wanted.mask_layer),
+            allow_fractional=wanted.allow_fractional,
         )
 
-    def batch_codes(self, labels: Any) -> np.ndarray:
-        """Return each label's place among the batches."""
-        labels = pd.Categorical(labels).remove_unused_categories()
-        # A MuData's shared `obs` turns batch 1 into 1.0 beside an unpaired cell.
-        known = {name.removesuffix(".0"): code for code, name in enumerate(self.batch_names)}
-        known |= {name: code for code, name in enumerate(self.batch_names)}
-        names = [name if name in known else name.removesuffix(".0") for name in map(str, labels.categories)]
-        if unseen := [name for name in names if name not in known]:
-            raise ValueError(
-                f"Batch {unseen[0]!r} was not seen in training; the model knows {self.batch_names}."
-            )
-        return np.array([known[name] for name in names], np.int64)[labels.codes]
-
-    def check(self, data: Data) -> None:
-        """Read every value, and raise if the data is not a matrix of cells x raw counts."""
-        adata = self.anndata(data)
-        _require_cells_as_rows(adata)
-        require_unique(adata.obs_names, "obs")
-        empty_cells, has_counts = 0, np.zeros(len(self.var_names), bool)
-        try:
-            for chunk in self.counts(data).chunks():
-                empty_cells += int((np.diff(chunk.counts.indptr) == 0).sum())
-                has_counts[chunk.counts.indices] = True
-        except NotCountsError as error:
-            raise NotCountsError(f"{error} {_where_counts_are(adata)}") from None
-        if not has_counts.any():
-            raise ValueError("The matrix holds only zeros; pass the raw counts.")
-        if empty_cells or not has_counts.all():
-            logger.info(
-                "%d cells and %d features have no counts; they are kept.", empty_cells, (~has_counts).sum()
-            )
-
-
-def _batch_labels(data: Data, key: str, mod: str | None) -> pd.Categorical:
-    column = obs_column(data, key, mod)
-    if (is_missing := column.isna() | column.isin([""])).any():
-        raise ValueError(
-            f"The batch column {key!r} has no value for {is_missing.sum():,} cells, such as "
-            f"{is_missing.idxmax()!r}. Fill it in, or drop those cells."
+    def _design(self, data: Data, mod: str | None) -> Design:
+        designs = {
+            key: Design.of_batches(each.codes(each.labels(data, mod)), each.n_categories)
+            for key, each in self.covariates.items()
+        }
+        design = designs.pop("batch")
+        return replace(
+            design, covariates=np.hstack([design.covariates, *map(Design.matrix, designs.values())])
         )
-    return pd.Categorical(column).remove_unused_categories()
-
-
-def _require_cells_as_rows(adata: AnnData) -> None:
-    coordinates_in_rows = {"start", "end"} <= set(adata.obs) - set(adata.var)
-    if coordinates_in_rows or cell_axis(adata.obs_names, adata.var_names) == "columns":
-        raise ValueError(
-            f"Cells must be rows, but a row is named {adata.obs_names[0]!r} and a column "
-            f"{adata.var_names[0]!r}. Transpose the data: `adata = adata.T`."
-        )
-
-
-def _where_counts_are(adata: AnnData) -> str:
-    def holds_counts(matrix: object) -> bool:
-        try:
-            return matrix is not None and next(CountMatrix(matrix).chunks()).counts.nnz > 0
-        except ValueError:
-            return False
-
-    places = [
-        f"`layer={name!r}`" for name in adata.layers if name is not None and holds_counts(adata.layers[name])
-    ]
-    if holds_counts(adata.X):
-        places.append("`X` (`layer=None`)")
-    if adata.raw is not None and holds_counts(adata.raw.X):
-        places.append("`adata.raw.to_adata()`")
-    return f"Counts are in: {', '.join(places)}." if places else "No layer holds counts."

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from protrait.io.atomic import refuse_existing, replacing
+from protrait.model.migrations import migrate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILE_NAME = "model.pt"
 
 
@@ -21,8 +22,10 @@ def write_model(folder: str | Path, contents: dict[str, Any], *, overwrite: bool
             f"{folder} is a file, and a model is saved in a folder. Choose another path."
         )
     refuse_existing(folder / _FILE_NAME, overwrite=overwrite)
+    # JSON turns any NumPy scalar among the options into a built-in.
+    settings = json.dumps(contents["settings"], default=lambda value: value.tolist())
     with replacing(folder / _FILE_NAME) as draft:
-        torch.save({"protrait_format": FORMAT_VERSION, **contents}, draft)
+        torch.save({"protrait_format": FORMAT_VERSION, **contents, "settings": settings}, draft)
 
 
 def read_model(folder: str | Path, model_name: str) -> dict[str, Any]:
@@ -40,14 +43,6 @@ def read_model(folder: str | Path, model_name: str) -> dict[str, Any]:
         raise ValueError(f"{path} has format {version}, from a newer protrait. Upgrade protrait to load it.")
     if contents["model"] != model_name:
         raise ValueError(f"{path} holds a {contents['model']}. Use `{contents['model']}.load`.")
-    if version == 1 and model_name == "PROTRAIT":
-        _migrate_protrait_1(contents)
+    contents["settings"] = json.loads(contents["settings"])
+    migrate(contents, version)
     return contents
-
-
-def _migrate_protrait_1(contents: dict[str, Any]) -> None:
-    """Format 1 had neither the option `site_pairs` nor the correction for saturated counts."""
-    settings, state = json.loads(contents["settings"]), contents["state"]
-    settings["config"]["site_pairs"] = False
-    contents["settings"] = json.dumps(settings)
-    state["embedder.knot_saturation"] = torch.ones_like(state["embedder.knots"])

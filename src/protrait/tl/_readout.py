@@ -2,7 +2,7 @@
 
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,25 @@ from mudata import MuData
 from protrait._access import Data, modality, obs_groups, stored
 
 if TYPE_CHECKING:
-    from protrait.model.protrait import PROTRAIT
+    from protrait.atac.interfaces import CellWeights, Encoder
+    from protrait.model.schema import Modality
 
 _ADD_SEQUENCES = "`pt.pp.add_sequences`"
+
+
+@runtime_checkable
+class SequenceModel(Protocol):
+    """Any model that has both an encoder and a cell embedding."""
+
+    config: Any
+
+    @property
+    def encoder(self) -> "Encoder": ...
+    @property
+    def modality(self) -> "Modality": ...
+    @property
+    def sequence_beats_baseline(self) -> bool: ...
+    def cell_weights(self, adata: Data | None) -> "CellWeights": ...
 
 
 class Readout:
@@ -23,19 +39,18 @@ class Readout:
     the number of cells. The last weight is 1, for the level that all cells share.
     """
 
-    def __init__(self, data: Data, model: "PROTRAIT", mod: str | None) -> None:
+    def __init__(self, data: Data, model: SequenceModel, mod: str | None) -> None:
         # Here, so that importing `tl` does not load torch.
         from protrait.interpret.latents import SequenceReader
-        from protrait.model.protrait import PROTRAIT
 
-        if not isinstance(model, PROTRAIT):
+        if not isinstance(model, SequenceModel):
             raise TypeError(f"`model` must be a trained PROTRAIT, got {type(model).__name__}.")
-        self._data, self._model, self._mod = data, model, mod or model.schema.mod
+        self._data, self._model, self._mod = data, model, mod or model.modality.mod
         self.adata = modality(data, self._mod)
         self.reader, self.taxon = SequenceReader(model.encoder), model.config.taxon
-        training_cells = model.module.cells.cpu().numpy()
-        self._average_cell = training_cells[:, :-1].mean(axis=0, dtype=np.float64).astype(np.float32)
-        self.typical_bias = float(np.median(training_cells[:, -1]))
+        training_cells = model.cell_weights(None)
+        self._average_cell = training_cells.w.double().mean(0).float().cpu().numpy()
+        self.typical_bias = float(np.median(training_cells.b.cpu()))
         self.beats_baseline = model.sequence_beats_baseline
         warn_if_baseline(self.beats_baseline, stacklevel=4)
 
@@ -75,8 +90,8 @@ class Readout:
 
     @cached_property
     def _embedding(self) -> np.ndarray:
-        knows_mudata = isinstance(self._data, MuData) and self._model.schema.mod == self._mod
-        return self._model.get_latent_representation(self._data if knows_mudata else self.adata)
+        knows_mudata = isinstance(self._data, MuData) and self._model.modality.mod == self._mod
+        return self._model.cell_weights(self._data if knows_mudata else self.adata).w.cpu().numpy()
 
     @cached_property
     def _sequenced_peaks(self) -> np.ndarray:

@@ -6,11 +6,12 @@ import torch
 from scipy import optimize, sparse, special
 from sklearn.metrics import roc_auc_score
 
-from protrait.atac.cells.centroids import Centroids, with_level
+from protrait.atac.cells.centroids import Centroids
 from protrait.atac.cells.depth_null import DepthNull
 from protrait.atac.cells.prior import fit_cell_prior
 from protrait.atac.cells.spectrum import Residuals, pearson_weights
-from protrait.atac.held_out import HeldOut, scrambled
+from protrait.atac.held_out import HeldOutEntries, scrambled
+from protrait.atac.interfaces import CellWeights
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.atac.peaks.effects import PeakLikelihood, fit_peak_effects
 from protrait.atac.peaks.windows import MAX_SHIFT, split_peaks
@@ -27,7 +28,11 @@ def three_types(n_cells=300, n_peaks=800, contrast=0.7):
 
 
 def summarise(cells):
-    return Centroids.of(cells, torch.zeros(len(cells), dtype=torch.long), 1, torch.Generator().manual_seed(0))
+    return Centroids.of(
+        CellWeights(cells[:, :-1], cells[:, -1]),
+        Design.of_batches(np.zeros(len(cells))),
+        torch.Generator().manual_seed(0),
+    )
 
 
 def test_products_equal_dense_ones_without_the_hidden_entries(monkeypatch):
@@ -37,7 +42,7 @@ def test_products_equal_dense_ones_without_the_hidden_entries(monkeypatch):
     is_open, _ = three_types()
     batches = np.arange(300) % 2
     matrix = OpenPeaks(CountMatrix(3 * is_open, design=Design.of_batches(batches, 2)))
-    held_out = HeldOut.choose(
+    held_out = HeldOutEntries.choose(
         matrix, torch.randperm(300), scrambled(np.arange(300), 0), scrambled(np.arange(800), 1)
     )
     hidden = held_out.hidden.toarray()
@@ -46,14 +51,14 @@ def test_products_equal_dense_ones_without_the_hidden_entries(monkeypatch):
     per_peak, per_cell = torch.rand(800, 5), torch.rand(300, 5)
     torch.testing.assert_close(seen.dot(per_peak), dense @ per_peak)
     torch.testing.assert_close(seen.transposed_dot(per_cell), dense.T @ per_cell)
-    torch.testing.assert_close(seen.batch_totals(2), torch.stack([dense[::2].sum(0), dense[1::2].sum(0)]))
-    np.testing.assert_array_equal(seen.visible(np.arange(300)).toarray(), dense)
+    torch.testing.assert_close(seen.batch_totals(), torch.stack([dense[::2].sum(0), dense[1::2].sum(0)]))
+    np.testing.assert_array_equal(seen.rows(np.arange(300)).toarray(), dense)
     torch.testing.assert_close(seen.subset(np.arange(1, 300, 3)).dot(per_peak), dense[1::3] @ per_peak)
 
 
 def test_the_null_recovers_depth_and_rates():
     is_open, truth = three_types(contrast=0)
-    null = DepthNull.fit(OpenPeaks(CountMatrix(is_open)), torch.ones(800), 1)
+    null = DepthNull.fit(OpenPeaks(CountMatrix(is_open)), torch.ones(800))
     expected = (null.basis @ null.profiles).numpy()
     np.testing.assert_allclose(expected.sum(0), is_open.sum(0), atol=0.01)
     np.testing.assert_allclose(expected.sum(1), is_open.sum(1), atol=0.01)
@@ -63,7 +68,7 @@ def test_the_null_recovers_depth_and_rates():
 def test_the_spectrum_is_that_of_the_dense_gram_matrix_without_its_diagonal():
     is_open, _ = three_types()
     matrix = OpenPeaks(CountMatrix(is_open))
-    null = DepthNull.fit(matrix, torch.ones(800), 1)
+    null = DepthNull.fit(matrix, torch.ones(800))
     depths, weights = null.depths, pearson_weights(null.frequencies)
     dense = (
         (torch.from_numpy(is_open).float() - null.basis @ null.profiles) * weights / depths.sqrt()[:, None]
@@ -99,7 +104,9 @@ def test_centroids_stand_for_all_cells_and_keep_a_rare_group():
     cells = 0.3 * torch.randn(20_000, 7, generator=generator)
     cells[:20, 0] += 3
     centroids, effects = summarise(cells), torch.randn(50, 7, generator=generator) - 2 * torch.eye(7)[6]
-    exact = torch.nn.functional.softplus(effects @ with_level(cells[:, :-1]).T + cells[:, -1]).sum(1)
+    exact = torch.nn.functional.softplus(
+        effects[:, :-1] @ cells[:, :-1].T + effects[:, -1:] + cells[:, -1]
+    ).sum(1)
     summed = torch.nn.functional.softplus(centroids.logits(effects)) @ centroids.sizes
     torch.testing.assert_close(summed, exact, rtol=0.02, atol=0)
     assert len(centroids.sizes) <= 1024 and centroids.sizes[centroids.design[:, 0] > 1.8].sum() == 20
@@ -126,9 +133,7 @@ def test_peak_effects_maximise_the_likelihood_and_the_learned_prior_beats_a_broa
 
     np.testing.assert_allclose(broad[0], optimize.minimize(objective, np.zeros(4)).x, atol=1e-3)
     hint = torch.from_numpy(truth - truth.mean(0) + rng.normal(0, 0.3, truth.shape)).float()
-    learned, hinted = (
-        fit_peak_effects(centroids, sums, each, torch.arange(600), 0) for each in (0 * hint, hint)
-    )
+    learned, hinted = (fit_peak_effects(centroids, sums, each, 0) for each in (0 * hint, hint))
     errors = [np.square(each.numpy() - truth).mean() for each in (broad, learned, hinted)]
     assert errors[1] < 0.7 * errors[0] and errors[2] < 0.9 * errors[1]
 
@@ -136,9 +141,9 @@ def test_peak_effects_maximise_the_likelihood_and_the_learned_prior_beats_a_broa
 def test_held_out_aurocs_equal_scikit_learns():
     is_open = three_types(60, 40)[0] | np.eye(60, 40, dtype=bool) | np.eye(60, 40, -20, dtype=bool)
     cells, effects = torch.randn(60, 3), torch.randn(40, 3)
-    held_out = HeldOut(np.arange(60), sparse.csr_matrix(is_open), sparse.csr_matrix(is_open))
-    scores = held_out.sequence_scores(cells, np.arange(40), effects)
-    logits = (with_level(cells[:, :2]) @ effects.T + cells[:, 2:]).numpy()
+    held_out = HeldOutEntries(np.arange(60), sparse.csr_matrix(is_open), sparse.csr_matrix(is_open))
+    scores = held_out.sequence_scores(CellWeights(cells[:, :2], cells[:, 2]), np.arange(40), effects)
+    logits = (cells[:, :2] @ effects[:, :2].T + effects[:, 2] + cells[:, 2:]).numpy()
     assert scores["auroc_peak"].model == pytest.approx(roc_auc_score(is_open, logits))
     assert scores["auroc_peak"].baseline == pytest.approx(roc_auc_score(is_open, cells[:, 2:].repeat(1, 40)))
     assert scores["auroc_cell"].model == pytest.approx(roc_auc_score(is_open, logits, average="samples"))

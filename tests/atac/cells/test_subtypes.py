@@ -14,11 +14,10 @@ def embed(fold):
     profiles, rng = np.random.default_rng(0), np.random.default_rng(1)
     rates = 0.03 * profiles.lognormal(0, 0.6, (N_TYPES, N_PEAKS))[np.arange(N_CELLS) * N_TYPES // N_CELLS]
     rates[:N_RARE, ::30] *= fold
-    trained, new = (OpenPeaks(CountMatrix(rng.random(each.shape) < each)) for each in (rates, rates[:200]))
+    trained, new = (CountMatrix(rng.random(each.shape) < each) for each in (rates, rates[:200]))
     order = torch.from_numpy(rng.permutation(N_CELLS))
-    fit = embedding.fit_embedding(trained, torch.ones(N_PEAKS), order, n_batches=1, n_latent=None, seed=0)
-    placed = fit.embedder(new.dot(fit.embedder.per_peak), torch.zeros(200, dtype=torch.long))
-    return fit.cells[:, :-1], placed[:, :-1]
+    fit = embedding.fit_embedding(OpenPeaks(trained), torch.ones(N_PEAKS), order, n_latent=None, seed=0)
+    return fit.cells.w, fit.embedder(new.read(0, 200)).w
 
 
 def rare_share(queries, cells):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from protrait.atac.interfaces import CellWeights
+from protrait.data.design import Design
 from protrait.stats.kmeans import cluster_means, kmeans
 
 _MOST_POINTS = 1024
@@ -18,10 +20,13 @@ class Centroids:
     batch_sizes: torch.Tensor
 
     @classmethod
-    def of(
-        cls, cells: torch.Tensor, batches: torch.Tensor, n_batches: int, generator: torch.Generator
-    ) -> "Centroids":
-        """Summarise rows `[w, b]`, keeping each cluster's mean and the overall covariance exact."""
+    def of(cls, weights: CellWeights, design: Design, generator: torch.Generator) -> "Centroids":
+        """Summarise the cells, keeping each cluster's mean and the overall covariance exact."""
+        cells, batches, n_batches = (
+            torch.column_stack([weights.w, weights.b]),
+            torch.from_numpy(design.batches),
+            design.n_batches,
+        )
         points, members = cells, torch.arange(len(cells))[None]
         if len(cells) > _MOST_POINTS:
             clusters = kmeans(cells, _MOST_POINTS // 2, generator)
@@ -31,7 +36,8 @@ class Centroids:
             points = torch.cat([centres + spread, centres - spread])
             members = torch.stack([clusters, clusters + len(centres)])
         sizes = torch.bincount((batches * len(points) + members).flatten(), minlength=n_batches * len(points))
-        return cls(with_level(points[:, :-1]), points[:, -1], sizes.view(n_batches, -1) / len(members))
+        w, b = points.split([weights.w.shape[1], 1], dim=1)
+        return cls(CellWeights(w, b[:, 0]).with_level(), b[:, 0], sizes.view(n_batches, -1) / len(members))
 
     @property
     def sizes(self) -> torch.Tensor:
@@ -45,11 +51,6 @@ class Centroids:
     def to(self, device: torch.device) -> "Centroids":
         """Return a copy on the device."""
         return Centroids(*(tensor.to(device) for tensor in vars(self).values()))
-
-
-def with_level(embedding: torch.Tensor) -> torch.Tensor:
-    """Append the fixed weight of a peak's overall level."""
-    return torch.nn.functional.pad(embedding, (0, 1), value=1.0)
 
 
 def _typical_deviations(deviations: torch.Tensor, clusters: torch.Tensor) -> torch.Tensor:

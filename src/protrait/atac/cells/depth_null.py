@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from protrait.atac.cells.embedder import cell_depths, depth_basis
+from protrait.atac.cells.embedder import depth_basis, interpolated_depths
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.data.memory import require_memory
 
@@ -30,24 +30,20 @@ class DepthNull:
     n_open: torch.Tensor
     depths: torch.Tensor
 
-    @property
-    def n_batches(self) -> int:
-        """How many batches the null knows."""
-        return len(self.profiles) - len(self.knots)
-
     @classmethod
-    def fit(cls, matrix: OpenPeaks, used: torch.Tensor, n_batches: int) -> "DepthNull":
+    def fit(cls, matrix: OpenPeaks, used: torch.Tensor) -> "DepthNull":
         """Match the cells' and the peaks' totals. Only `used` peaks count towards a cell's depth."""
+        n_batches = matrix.design.n_batches
         n_bytes = _BYTES_PER_BASIS_ENTRY * sum(matrix.shape) * (_N_KNOTS + n_batches)
         require_memory(n_bytes, f"Modelling {n_batches:,} batches", "Use a coarser `batch_key`.")
         n_open = matrix.dot(used[:, None])[:, 0].round()
-        batch_totals, batches = matrix.batch_totals(n_batches), torch.from_numpy(matrix.batches)
+        batch_totals, batches = matrix.batch_totals(), torch.from_numpy(matrix.design.batches)
         totals = batch_totals.sum(0)
         top = n_open.max().clamp(min=1).log2() + 1e-3
         knots = torch.cat(
             [torch.zeros(1), torch.logspace(n_open.min().clamp(min=1).log2(), top, _N_KNOTS, 2)]
         )
-        basis = depth_basis(n_open, batches, knots, n_batches)
+        basis = depth_basis(n_open, matrix.design, knots)
         by_batch = torch.zeros(n_batches, basis.shape[1]).index_add_(0, batches, basis)
         knot_cells = by_batch[:, : len(knots)]
 
@@ -63,7 +59,7 @@ class DepthNull:
         frequencies = totals / matrix.shape[0]
         depths /= depths[1:].log().mean().exp()
         profiles = torch.cat([profiles, per_open_peak])
-        return cls(knots, depths, basis, profiles, frequencies, n_open, cell_depths(basis, depths))
+        return cls(knots, depths, basis, profiles, frequencies, n_open, interpolated_depths(basis, depths))
 
     def saturation(self, loadings: torch.Tensor) -> torch.Tensor:
         """Return, at each knot, how much of a change in rates along `loadings` shows in binary counts."""

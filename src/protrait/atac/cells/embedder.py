@@ -2,16 +2,19 @@
 
 import torch
 
+from protrait.atac.interfaces import CellWeights
+from protrait.atac.open_peaks import sum_open
+from protrait.data.counts import Chunk
+from protrait.data.design import Design
 from protrait.engine.fitted import FittedModule
 
 # Few enough that states x cells x latent stays in the CPU's cache.
 BLOCK_CELLS = 512
 
 
-def depth_basis(
-    n_open: torch.Tensor, batches: torch.Tensor, knots: torch.Tensor, n_batches: int
-) -> torch.Tensor:
+def depth_basis(n_open: torch.Tensor, design: Design, knots: torch.Tensor) -> torch.Tensor:
     """Return cells x (knots + batches): linear interpolation weights, then `n_open` in the cell's batch."""
+    batches, n_batches = torch.as_tensor(design.batches, device=knots.device), design.n_batches
     below = (torch.searchsorted(knots, n_open.contiguous(), right=True) - 1).clamp(0, len(knots) - 2)
     above_share = (n_open - knots[below]) / (knots[below + 1] - knots[below])
     columns = torch.stack([below, below + 1, len(knots) + batches], dim=1)
@@ -71,17 +74,17 @@ class CellEmbedder(FittedModule):
         super().__init__(*CellEmbedder.__annotations__)
         self.prior = CellPrior()
 
-    def project(self, sums: torch.Tensor, batches: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def project(self, sums: torch.Tensor, design: Design) -> tuple[torch.Tensor, ...]:
         """Return scores whose mean is the same at any depth, their noise, the depth, and its useful part."""
-        basis = depth_basis(sums[:, -1].round(), batches, self.knots, len(self.null_scores) - len(self.knots))
-        depths = cell_depths(basis, self.knot_depths)
+        basis = depth_basis(sums[:, -1].round(), design, self.knots)
+        depths = interpolated_depths(basis, self.knot_depths)
         shown = (basis[:, : len(self.knots)] @ self.knot_saturation).clamp(min=self.knot_saturation.min())
         scores = (sums[:, :-2] - basis @ self.null_scores) / (depths * shown)[:, None]
         # A few open peaks say little about the noise, so its expectation stands in for half.
         noise = (sums[:, -2].clamp(min=0) / depths + 1) / 2 / depths / shown
         return scores, noise, depths, depths * shown
 
-    def settle(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def to_sphere(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the embedding of posterior means, and the length that each was divided by.
 
         Far cells end up near a sphere, since residuals are not on a log scale; central ones stay central.
@@ -90,13 +93,14 @@ class CellEmbedder(FittedModule):
         lengths = (states.square().sum(1, keepdim=True) + self.radius**2).sqrt()
         return (states / lengths - self.centre) @ self.rotation, lengths[:, 0]
 
-    def forward(self, sums: torch.Tensor, batches: torch.Tensor) -> torch.Tensor:
-        """Return `[w, b]` for cells that had no part in the fit."""
-        scores, noise, depths, _ = self.project(sums, batches)
-        states, _ = self.prior(scores - self.batch_shifts[batches], noise)
-        return torch.cat([self.settle(states)[0] * (sums[:, -1:] > 0.5), depths.log()[:, None]], dim=1)
+    def forward(self, cells: Chunk) -> CellWeights:
+        """Return the weights of cells that had no part in the fit."""
+        sums = sum_open(cells.counts.indptr, cells.counts.indices, self.per_peak)
+        scores, noise, depths, _ = self.project(sums, cells.design)
+        states, _ = self.prior(scores - self.batch_shifts[cells.design.batches], noise)
+        return CellWeights(self.to_sphere(states)[0] * (sums[:, -1:] > 0.5), depths.log())
 
 
-def cell_depths(basis: torch.Tensor, knot_depths: torch.Tensor) -> torch.Tensor:
+def interpolated_depths(basis: torch.Tensor, knot_depths: torch.Tensor) -> torch.Tensor:
     """Return each cell's depth; a cell with no counts gets a small one."""
     return (basis[:, : len(knot_depths)] @ knot_depths).clamp(min=knot_depths[1] / 2)

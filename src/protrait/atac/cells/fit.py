@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from protrait.atac.cells.centroids import Centroids, with_level
+from protrait.atac.cells.centroids import Centroids
 from protrait.atac.cells.depth_null import DepthNull
 from protrait.atac.cells.embedder import CellEmbedder
 from protrait.atac.cells.prior import fit_cell_prior
 from protrait.atac.cells.spectrum import Residuals, Spectrum, pearson_weights, signal_shares
 from protrait.atac.cells.subtypes import Subtypes, find_subtypes
+from protrait.atac.interfaces import CellWeights
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.stats.batch_alignment import batch_shifts
 
@@ -23,12 +24,12 @@ _SOFT_RADIUS = 1.4
 
 @dataclass(frozen=True)
 class Embedding:
-    """The cells' `[w, b]`, and all that a peak's likelihood needs of them.
+    """The cells' weights, and all that a peak's likelihood needs of them.
 
     `peak_sums` adds up `[w, 1]` over the cells in which a peak is open, each placed as if without that peak.
     """
 
-    cells: torch.Tensor
+    cells: CellWeights
     embedder: CellEmbedder
     centroids: Centroids
     peak_sums: torch.Tensor
@@ -42,7 +43,6 @@ def fit_embedding(
     used: torch.Tensor,
     order: torch.Tensor,
     *,
-    n_batches: int,
     n_latent: int | None,
     seed: int,
     start: Embedding | None = None,
@@ -54,7 +54,7 @@ def fit_embedding(
     of the same cells whose axes this one takes on.
     """
     generator = torch.Generator().manual_seed(seed)
-    null = DepthNull.fit(matrix, used, n_batches)
+    null = DepthNull.fit(matrix, used)
     depths, pearson = null.depths, pearson_weights(null.frequencies)
     # On this scale, an entry's residual has variance 1 at any depth.
     pearson = pearson * depths.mean().sqrt()
@@ -97,13 +97,13 @@ def fit_embedding(
     embedder.knots, embedder.knot_depths = null.knots, null.knot_depths
     embedder.null_scores = null.profiles @ loadings
     embedder.knot_saturation, embedder.reliability = null.saturation(loadings), found.reliability
-    batches = torch.from_numpy(matrix.batches)
-    _, noise, _, useful_depths = embedder.project(matrix.dot(embedder.per_peak), batches)
+    batches = torch.from_numpy(matrix.design.batches)
+    _, noise, _, useful_depths = embedder.project(matrix.dot(embedder.per_peak), matrix.design)
     scores = found.sums / scales / useful_depths[:, None]
     has_counts = null.n_open > 0
     sample = order[has_counts[order]] if has_counts.any() else order
     embedder.batch_shifts = batch_shifts(
-        scores[sample] * embedder.reliability, batches[sample], n_batches
+        scores[sample] * embedder.reliability, batches[sample], matrix.design.n_batches
     ) / embedder.reliability.clamp(min=1e-6)
     scores -= embedder.batch_shifts[batches]
     embedder.prior = fit_cell_prior(
@@ -111,17 +111,16 @@ def fit_embedding(
     )
     states, gains = embedder.prior(scores, noise)
     _place_axes(embedder, states[sample], noise[sample], None if like is None else like[sample])
-    embedding, lengths = embedder.settle(states)
-    embedding *= has_counts[:, None]
+    embedding, lengths = embedder.to_sphere(states)
+    cells = CellWeights(embedding * has_counts[:, None], depths.log())
 
     # An open entry pulls its cell towards the peak's loadings. Left in, that pull would pass for signal.
     pulls = gains / lengths / useful_depths
-    sums = matrix.transposed_dot(torch.cat([with_level(embedding), pulls[:, None]], dim=1))
+    sums = matrix.transposed_dot(torch.cat([cells.with_level(), pulls[:, None]], dim=1))
     own_part = (sums[:, -1] * (1 - null.frequencies))[:, None] * (
         loadings * embedder.reliability @ embedder.rotation
     )
-    cells = torch.cat([embedding, depths.log()[:, None]], dim=1)
-    centroids = Centroids.of(cells[order], batches[order], n_batches, generator)
+    centroids = Centroids.of(cells[order], matrix.design[order.numpy()], generator)
     peak_sums = sums[:, :-1] - functional.pad(own_part, (0, 1))
     return Embedding(cells, embedder, centroids, peak_sums, spectrum, peak_signal, subtypes)
 
@@ -134,7 +133,7 @@ def _place_axes(
     typical = (states * embedder.reliability).square().sum(1).median()
     embedder.radius = _SOFT_RADIUS * (typical + noise.median()).sqrt()
     embedder.centre, embedder.rotation = torch.zeros(states.shape[1]), torch.eye(states.shape[1])
-    embedding, _ = embedder.settle(states)
+    embedding, _ = embedder.to_sphere(states)
     embedder.centre = embedding.mean(0)
     if like is not None:
         left, _, right = torch.linalg.svd((embedding - embedder.centre).T @ like)

@@ -78,7 +78,7 @@ def _within(
     """Return the components among these cells that the known ones lack."""
     cells, places = sample.sort()
     part = matrix.subset(cells.numpy())
-    null = DepthNull.fit(part, used, whole_null.n_batches)
+    null = DepthNull.fit(part, used)
     # Peaks that few of these cells show would get too much weight from their own frequency.
     weights = pearson_weights((null.frequencies + whole_null.frequencies) / 2) * used
     residuals = Residuals(part, null, weights)

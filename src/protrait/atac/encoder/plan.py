@@ -9,17 +9,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import nn
 from torch.nn import functional
 
 from protrait.atac.cells.centroids import Centroids
+from protrait.atac.config import ProtraitConfig
 from protrait.atac.encoder.network import SequenceEncoder
 from protrait.atac.encoder.stem import other_strand
+from protrait.atac.peaks.sequences import Sequences
 from protrait.atac.peaks.windows import MAX_SHIFT, PeakWindows
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.threads import thread_parts, threaded_loss
 
+# By default, training sees at most about this many peaks, within these numbers of epochs.
+_PEAK_BUDGET, _FEWEST_EPOCHS, MOST_EPOCHS = 1_200_000, 4, 60
+# On few peaks an epoch is too short to judge, so patience lasts at least this many steps.
+_PATIENT_STEPS = 200
 _WARM_UP_STEPS = 30
 _FILTER_RATE_FACTOR = 4.0
 _PULL_PER_EPOCH = 0.8
@@ -34,19 +39,25 @@ class PeakPlan(TrainingPlan):
     def __init__(
         self,
         module: nn.Module,
-        windows: PeakWindows,
-        training: np.ndarray,
-        validation: np.ndarray,
-        *,
-        batch_size: int,
-        learning_rate: float,
-        patience: int,
+        sequences: Sequences,
+        config: ProtraitConfig,
+        max_epochs: int | None,
         seed: int,
     ) -> None:
-        super().__init__(
-            module, steps_per_epoch=math.ceil(len(training) / batch_size), patience=patience, seed=seed
+        training, validation = sequences.training, sequences.validation
+        steps = math.ceil(len(training) / config.batch_size)
+        patience = max(
+            config.patience, min(math.ceil(_PATIENT_STEPS * config.batch_size / len(training)), 10)
         )
-        self.windows, self.training_peaks, self.learning_rate = windows, training, learning_rate
+        super().__init__(module, steps_per_epoch=steps, patience=patience, seed=seed)
+        self.max_epochs = max_epochs or int(
+            np.clip(_PEAK_BUDGET // len(training), _FEWEST_EPOCHS, MOST_EPOCHS)
+        )
+        self.windows, self.training_peaks, self.learning_rate = (
+            sequences.windows,
+            training,
+            config.learning_rate,
+        )
         self.validation_peaks = torch.from_numpy(validation if len(validation) else training)
 
     def on_fit_start(self) -> None:
@@ -165,38 +176,6 @@ class EncoderPlan(PeakPlan):
             effects = effects.float()
             closed = functional.softplus(self.centroids.logits(effects)) @ self.centroids.sizes
             return ((closed - (effects * self.peak_sums[peaks]).sum(1)) * self.peak_weights[peaks]).mean()
-
-
-class JointPlan(PeakPlan):
-    """The paper's training: the encoder and a linear layer over all cells, together, with Adam."""
-
-    module: nn.Sequential
-
-    def __init__(self, *args: Any, by_peak: sparse.csr_matrix, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.by_peak = by_peak
-
-    def loss(self, batch: Any) -> torch.Tensor:
-        """Return equation 10."""
-        return self._cross_entropy(self.module[0](self._codes(batch)), batch[0])
-
-    def validate(self) -> dict[str, float]:
-        """Return the loss on the validation peaks."""
-        total = 0.0
-        for peaks in self.validation_peaks.split(64):
-            total += len(peaks) * float(
-                self._cross_entropy(encode_peaks(self.module[0], self.windows, peaks), peaks)
-            )
-        return {"validation_loss": total / len(self.validation_peaks)}
-
-    def configure_optimizers(self) -> Any:
-        """Return Adam."""
-        return torch.optim.Adam(self.module.parameters(), lr=self.learning_rate, fused=True)
-
-    def _cross_entropy(self, effects: torch.Tensor, peaks: torch.Tensor) -> torch.Tensor:
-        is_open = torch.from_numpy(self.by_peak[peaks.cpu().numpy()].toarray()).to(self.device, torch.float32)
-        logits = self.module[1](effects[:, :-1]).float() + effects[:, -1:]
-        return functional.binary_cross_entropy_with_logits(logits, is_open)
 
 
 def encode_peaks(encoder: Any, windows: PeakWindows, peaks: torch.Tensor) -> torch.Tensor:

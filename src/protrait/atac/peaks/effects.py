@@ -69,13 +69,13 @@ class PeakPrior:
 
 
 def fit_peak_effects(
-    centroids: Centroids, sums: torch.Tensor, predicted: torch.Tensor, order: torch.Tensor, seed: int
+    centroids: Centroids, sums: torch.Tensor, predicted: torch.Tensor, seed: int
 ) -> torch.Tensor:
     """Return each peak's posterior mean z, under a prior learned from all peaks.
 
-    `predicted` is the encoder's z less its mean, and 0 for peaks without sequence. `order` is a random order.
+    The peaks are in random order. `predicted` is the encoder's z less its mean, or 0 without sequence.
     """
-    likelihood, sample = PeakLikelihood(centroids), order[:_PRIOR_PEAKS]
+    likelihood, sample = PeakLikelihood(centroids), slice(_PRIOR_PEAKS)
     prior = _fit_prior(likelihood, sums[sample], predicted[sample], torch.Generator().manual_seed(seed))
 
     def posterior_means(peaks: torch.Tensor) -> torch.Tensor:
