@@ -74,8 +74,10 @@ def plant(
     dna[rows[:, None], dna.shape[1] // 2 + offsets[:, None] + np.arange(len(motif))] = sites
 
 
-def write_simulation(path: Path, n_cells: int, n_peaks: int, seed: int) -> Path:
-    """Write the counts, and return the genome's path."""
+def simulate(
+    n_cells: int, n_peaks: int, seed: int, *, depth: int = MEDIAN_DEPTH, pair_share: float = PAIR_SHARE
+) -> tuple[ad.AnnData, np.ndarray]:
+    """Return the counts, and each peak's stretch of the genome."""
     rng, (own_motifs, pairs) = np.random.default_rng([seed, 0]), choose_rules(seed)
     peaks, dna = simulate_peaks(n_peaks, rng)
     is_bound = np.zeros((N_TYPES, n_peaks), bool)
@@ -88,7 +90,7 @@ def write_simulation(path: Path, n_cells: int, n_peaks: int, seed: int) -> Path:
     for bound, motif in zip(is_bound, own_motifs, strict=True):
         bound[plant_alone(motif, OWN_SHARE)] = True
     for bound, pair in zip(is_bound, pairs, strict=False):
-        rows = np.flatnonzero(rng.random(n_peaks) < PAIR_SHARE)
+        rows = np.flatnonzero(rng.random(n_peaks) < pair_share)
         offsets, is_near = pair.places(len(rows), rng)
         for motif, places in zip(pair.motifs, offsets, strict=True):
             plant_alone(motif, HALF_SHARE)
@@ -100,11 +102,17 @@ def write_simulation(path: Path, n_cells: int, n_peaks: int, seed: int) -> Path:
     blocks = [
         block
         for profile, size in zip(rates, np.bincount(types), strict=True)
-        for block in draw_cells(profile, size, MEDIAN_DEPTH, rng)
+        for block in draw_cells(profile, size, depth, rng)
     ]
     obs = pd.DataFrame({"type": pd.Categorical(types.astype(str))}).rename(index=str)
-    ad.AnnData(sparse.vstack(blocks), obs, peaks[[]]).write_h5ad(path)
-    return cached_fasta(peaks, dna)
+    return ad.AnnData(sparse.vstack(blocks), obs, peaks), dna
+
+
+def write_simulation(path: Path, n_cells: int, n_peaks: int, seed: int) -> Path:
+    """Write the counts, and return the genome's path."""
+    atac, dna = simulate(n_cells, n_peaks, seed)
+    ad.AnnData(atac.X, atac.obs, atac.var[[]]).write_h5ad(path)
+    return cached_fasta(atac.var, dna)
 
 
 def score_pair(encoder: SequenceEncoder, contrast: np.ndarray, pair: Pair, seed: int) -> dict[str, float]:
@@ -118,7 +126,7 @@ def score_pair(encoder: SequenceEncoder, contrast: np.ndarray, pair: Pair, seed:
         plant(alone, np.arange(N_TEST_PAIRS), places, motif, rng)
     both = np.where(first != neither, first, second)
     effects = [
-        encoder.encode(torch.tensor(codes))[:, :-1].numpy() @ contrast
+        encoder.encode(torch.tensor(codes))[:, :-1].cpu().numpy() @ contrast
         for codes in (both, first, second, neither)
     ]
     interaction = np.dot([1, -1, -1, 1], effects)

@@ -2,53 +2,64 @@ import numpy as np
 import pytest
 import torch
 
-from protrait.atac.encoder.network import Architecture, SequenceEncoder
+from protrait.interpret.insertion import Insertions
 from protrait.interpret.latents import SequenceReader
-from protrait.seq.alphabet import reverse_complement
+from protrait.interpret.mutagenesis import mutagenesis
+from protrait.seq.alphabet import encode
+from protrait.seq.motif import Motif
+
+WORD = encode("AGATAAGC")
 
 
-@pytest.mark.parametrize(
-    ("length", "shape"),
-    [(192, {}), (203, {}), (40, {}), (150, {"stem_pool": 7}), (64, {"stem_pool": 1, "both_strands": False})],
-)
-def test_an_edit_equals_encoding_the_edited_sequence(length, shape):
-    rng = np.random.default_rng(0)
-    torch.manual_seed(0)
-    encoder = SequenceEncoder(Architecture(n_filters=16, **shape), length=length, n_latent=3)
-    with torch.no_grad():
-        for weights in encoder.embedder.parameters():
-            weights.normal_(std=0.2)
-    reader = SequenceReader(encoder)
-    originals = rng.integers(5, size=(3, length), dtype=np.uint8)
-    edit = reader.editor(originals)
-    for width in 1, 2, 19, 20, 33:
-        starts = np.arange(length - width + 1)
-        rows, inserts = (
-            rng.integers(3, size=len(starts)),
-            rng.integers(4, size=(len(starts), width), dtype=np.uint8),
-        )
-        edited = originals[rows]
-        for sequence, start, insert in zip(edited, starts, inserts, strict=True):
-            sequence[start : start + width] = insert
-        expected = reader.latents(edited) - reader.latents(originals)[rows]
-        np.testing.assert_allclose(edit(rows, starts, inserts), expected, atol=1e-4)
-    if length % encoder.stem.pool == 0:
-        np.testing.assert_allclose(
-            reader.latents(reverse_complement(edited)), reader.latents(edited), atol=1e-4
-        )
+class WordCounter:
+    """The `Encoder` interface and nothing else. z is the number of times that a word occurs, and a level."""
+
+    length, n_latent = 60, 1
+
+    def __init__(self, level=0.0):
+        self._level = level
+
+    def encode(self, codes):
+        counts = (codes.unfold(1, len(WORD), 1) == torch.from_numpy(WORD)).all(2).sum(1).float()
+        return torch.stack([counts, torch.full_like(counts, self._level)], dim=1)
+
+    def editor(self, codes):
+        def edit(rows, starts, inserts):
+            edited = codes[rows].scatter(1, starts[:, None] + torch.arange(inserts.shape[1]), inserts)
+            return self.encode(edited) - self.encode(codes[rows])
+
+        return edit
+
+    def estimator(self, codes, weights):
+        return lambda *edits: self.editor(codes)(*edits) @ weights.T
 
 
-@pytest.mark.parametrize("shape", [{}, {"stem_pool": 1, "both_strands": False}])
-def test_estimates_are_exact_where_the_trunk_is_linear(shape):
-    rng = np.random.default_rng(0)
-    torch.manual_seed(0)
-    # In a new encoder the blocks add nothing, which leaves the weighted count of motifs.
-    reader = SequenceReader(SequenceEncoder(Architecture(n_filters=16, **shape), length=150, n_latent=3))
-    originals, weights = rng.integers(4, size=(3, 150), dtype=np.uint8), rng.random((2, 4), dtype=np.float32)
-    edits = np.arange(142) % 3, np.arange(142), rng.integers(4, size=(142, 9), dtype=np.uint8)
-    expected = reader.editor(originals)(*edits) @ weights.T
-    assert expected.std() > 0.01
-    np.testing.assert_allclose(reader.estimator(originals, weights=weights)(*edits), expected, atol=1e-4)
+@pytest.fixture
+def backgrounds():
+    return np.random.default_rng(0).integers(4, size=(5, WordCounter.length), dtype=np.uint8)
+
+
+def test_mutagenesis_needs_only_the_interface(backgrounds):
+    window = backgrounds[0]
+    window[20:28] = WORD
+    changes = mutagenesis(SequenceReader(WordCounter()).editor, window, 10, 40)
+    expected = np.zeros((30, 4, 2))
+    expected[10:18, :, 0] = np.eye(4)[WORD] - 0.25
+    np.testing.assert_allclose(changes, expected)
+
+
+def test_motif_insertion_needs_only_the_interface(backgrounds):
+    reader, weights = SequenceReader(WordCounter()), np.array([[3, 1]], np.float32)
+    insertions = Insertions(
+        lambda codes: reader.estimator(codes, weights=weights), backgrounds, np.random.default_rng(0)
+    )
+    for word, effect in (WORD, 3), (encode("CCGCTTGA"), 0):
+        np.testing.assert_allclose(insertions.effects(Motif("word", "word", np.eye(4)[word])), effect)
+
+
+def test_the_checksum_follows_what_the_encoder_gives():
+    first, same, other = (SequenceReader(WordCounter(level)).checksum() for level in (0, 0, 1))
+    assert first == same != other
 
 
 def test_estimates_follow_the_substitutions_of_a_trained_model(trained_protrait):

@@ -15,7 +15,7 @@ import torch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_crew: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
+_thread_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("thread_pool", default=None)
 # What a job draws from, since the threads would reach torch's own generator in no fixed order.
 job_generator: ContextVar[torch.Generator | None] = ContextVar("job_generator", default=None)
 
@@ -28,28 +28,28 @@ def own_threads() -> Iterator[None]:
         yield
         return
     with ThreadPoolExecutor(n_threads) as pool:
-        token = _crew.set((pool, n_threads))
+        token = _thread_pool.set((pool, n_threads))
         torch.set_num_threads(1)
         try:
             yield
         finally:
             torch.set_num_threads(n_threads)
-            _crew.reset(token)
+            _thread_pool.reset(token)
 
 
 def map_threads(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Return `job` of each item, in the caller's gradient mode."""
     if len(items) > 1:
         with own_threads():
-            if crew := _crew.get():
+            if shared := _thread_pool.get():
                 in_mode = torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad()
-                return list(crew[0].map(in_mode(job), items))
+                return list(shared[0].map(in_mode(job), items))
     return [job(item) for item in items]
 
 
 def thread_parts(n_items: int, *, most_parts: int) -> list[slice]:
     """Cut `range(n_items)` into a slice for each thread."""
-    n_threads = crew[1] if (crew := _crew.get()) else torch.get_num_threads()
+    n_threads = shared[1] if (shared := _thread_pool.get()) else torch.get_num_threads()
     n_parts = max(min(n_threads, most_parts), 1)
     return [slice(*ends) for ends in pairwise(n_items * i // n_parts for i in range(n_parts + 1))]
 

@@ -6,8 +6,15 @@ import torch
 from scipy.special import logsumexp, softmax
 from scipy.stats import spearmanr
 
-from protrait.atac.encoder.attention import DistanceBias, SelfAttention, probdep_attention
-from protrait.atac.encoder.network import Architecture, Block, SequenceEncoder
+from protrait.atac.config import ProtraitConfig
+from protrait.atac.encoder.attention import probdep_attention
+from protrait.atac.encoder.build import build_encoder
+
+
+def first_block(**options):
+    """A block for 40 tokens of width 8."""
+    torch.manual_seed(0)
+    return build_encoder(ProtraitConfig(length=40 * 32, width=8, n_heads=2, **options), 3).blocks[0]
 
 
 def naive_probdep(queries, keys, values, factor, probes, bias):
@@ -57,16 +64,16 @@ def test_the_queries_that_attend_are_those_that_equation_4_ranks_first():
 
 
 def test_pooling_equals_equation_7():
-    block, tokens = Block(Architecture(), pool=3).eval(), torch.randn(2, 20, 32)
+    block, tokens = first_block(pools=(3,)), torch.randn(2, 40, 8)
     attended = tokens + block.mixer(block.mixer_norm(tokens))
     attended = attended + block.feed_forward(attended)
-    kernel = block.convolution.weight.view(32, 3, 32).transpose(1, 2)
+    kernel = block.convolution.weight.view(8, 3, 8).transpose(1, 2)
     convolved = torch.nn.functional.conv1d(attended.mT, kernel, block.convolution.bias, padding=1)
     torch.testing.assert_close(block(tokens), torch.nn.functional.max_pool1d(convolved, 3, ceil_mode=True).mT)
 
 
 def test_position_embedding_equals_equations_1_and_2():
-    positions = SequenceEncoder(Architecture(site_pairs=False), length=1344, n_latent=4).positions
+    positions = build_encoder(ProtraitConfig(length=1344, site_pairs=False), 4).positions
     for at, pair in np.ndindex(42, 16):
         angle = at / 42 ** (2 * pair / 32)
         assert positions[at, 2 * pair : 2 * pair + 2].tolist() == pytest.approx(
@@ -78,23 +85,26 @@ def test_position_embedding_equals_equations_1_and_2():
     ("kind", "sees_far"), [("longformer", False), ("transformer", True), ("probdep", True)]
 )
 def test_only_the_longformer_is_local(kind, sees_far):
-    layer, tokens = SelfAttention(8, 2, kind=kind, factor=2, rotary=False).eval(), torch.randn(1, 40, 8)
+    layer = first_block(encoder=kind, sampling_factor=2, site_pairs=False).mixer
+    tokens = torch.randn(1, 40, 8)
     changed = tokens.clone()
     changed[0, -1] += 1
     assert torch.equal(layer(tokens)[0, 0], layer(changed)[0, 0]) != sees_far
 
 
-@pytest.mark.parametrize("rotary", [False, True])
-def test_only_rotary_attention_knows_the_order(rotary):
-    layer, tokens = SelfAttention(8, 2, kind="transformer", factor=5, rotary=rotary), torch.randn(1, 9, 8)
-    assert torch.allclose(layer(tokens.roll(1, 1)), layer(tokens).roll(1, 1), atol=1e-5) != rotary
+@pytest.mark.parametrize("position", ["none", "rotary"])
+def test_only_rotary_attention_knows_the_order(position):
+    layer = first_block(encoder="transformer", position=position, site_pairs=False).mixer
+    tokens = torch.randn(1, 9, 8)
+    assert torch.allclose(layer(tokens.roll(1, 1)), layer(tokens).roll(1, 1), atol=1e-5) == (
+        position == "none"
+    )
 
 
 @pytest.mark.parametrize("kind", ["probdep", "transformer", "longformer"])
 def test_a_distance_bias_keeps_each_head_within_its_reach(kind):
-    bias = DistanceBias(2, 40, token_bases=32)
-    bias.by_distance.data[:] = torch.where(torch.arange(40) <= 3, 0, -30.0)
-    layer = SelfAttention(8, 2, kind=kind, factor=10, rotary=False, bias=bias).eval()
+    layer = first_block(encoder=kind, sampling_factor=10).mixer
+    layer.distance_bias.by_distance.data[:] = torch.where(torch.arange(40) <= 3, 0, -30.0)
     tokens = torch.randn(1, 40, 8, generator=torch.Generator().manual_seed(0), requires_grad=True)
     layer(tokens)[0, 20].sum().backward()
     assert (tokens.grad[0].norm(dim=1) > 1e-9).nonzero()[:, 0].tolist() == list(range(17, 24))

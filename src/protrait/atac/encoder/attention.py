@@ -1,4 +1,4 @@
-"""ProbDep self-attention (equations 4 to 6 of the paper), and the layers that the paper compares it with."""
+"""ProbDep self-attention (equations 4 to 6 of the paper)."""
 
 import math
 
@@ -57,11 +57,6 @@ def n_dominant(length: int, factor: float) -> int:
     return min(max(math.ceil(factor * math.log(length)), 1), length)
 
 
-def position_angles(length: int, width: int, base: float) -> torch.Tensor:
-    """Return length x width/2 angles, the arguments of equations 1 and 2."""
-    return torch.arange(length)[:, None] / base ** (torch.arange(0, width, 2) / width)
-
-
 class DistanceBias(nn.Module):
     """For each head, a learned score of the distance between two tokens."""
 
@@ -73,71 +68,43 @@ class DistanceBias(nn.Module):
 
     def forward(self) -> torch.Tensor:
         """Return heads x length x length."""
-        return (_BIAS_GAIN * self.by_distance)[
-            :, _distances(self.by_distance.shape[1], self.by_distance.device)
-        ]
+        scores = _BIAS_GAIN * self.by_distance
+        return scores[:, token_distances(scores.shape[1], scores.device)]
+
+
+class ProbDep(nn.Module):
+    """`probdep_attention`, which samples its keys in training only."""
+
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        """Return each query's mix of the values."""
+        return probdep_attention(
+            queries, keys, values, factor=self.factor, sample_keys=self.training, bias=bias
+        )
 
 
 class SelfAttention(nn.Module):
-    """Multi-head attention: `"probdep"`, `"transformer"` (full) or `"longformer"` (a sliding window)."""
+    """Multi-head attention. `attend` maps the heads' queries, keys, values and bias to their outputs."""
 
-    def __init__(
-        self,
-        width: int,
-        n_heads: int,
-        *,
-        kind: str,
-        factor: float,
-        rotary: bool,
-        bias: DistanceBias | None = None,
-    ) -> None:
+    def __init__(self, width: int, n_heads: int, attend: nn.Module, bias: DistanceBias | None) -> None:
         super().__init__()
-        self.distance_bias = bias
-        self.n_heads, self.kind, self.factor, self.rotary = n_heads, kind, factor, rotary
+        self.n_heads, self.attend, self.distance_bias = n_heads, attend, bias
         self.project_in = nn.Linear(width, 3 * width)
         self.project_out = nn.Linear(width, width)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         """Mix batch x length x width tokens."""
-        length = tokens.shape[1]
         heads = self.project_in(tokens).unflatten(2, (3, self.n_heads, -1)).permute(2, 0, 3, 1, 4)
-        queries, keys, values = heads.contiguous().unbind()
-        if self.rotary:
-            queries, keys = _rotated(queries), _rotated(keys)
         bias = None if self.distance_bias is None else self.distance_bias()
-        if self.kind == "longformer":
-            # A window as wide as ProbDep's u, so that both score the same number of pairs.
-            is_far = _distances(length, tokens.device) > n_dominant(length, self.factor) // 2
-            bias = torch.where(is_far, -math.inf, 0.0 if bias is None else bias)
-        if self.kind == "probdep":
-            mixed = probdep_attention(
-                queries, keys, values, factor=self.factor, sample_keys=self.training, bias=bias
-            )
-        else:
-            mixed = functional.scaled_dot_product_attention(queries, keys, values, bias)
-        return self.project_out(mixed.transpose(1, 2).flatten(2))
+        return self.project_out(self.attend(*heads.contiguous(), bias).transpose(1, 2).flatten(2))
 
 
-class Recurrence(nn.Module):
-    """A bidirectional GRU in the place of attention."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.gru = nn.GRU(width, width // 2, batch_first=True, bidirectional=True)
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Mix batch x length x width tokens."""
-        return self.gru(tokens)[0]
-
-
-def _distances(length: int, device: torch.device) -> torch.Tensor:
+def token_distances(length: int, device: torch.device) -> torch.Tensor:
+    """Return length x length."""
     places = torch.arange(length, device=device)
     return (places[:, None] - places).abs()
-
-
-def _rotated(heads: torch.Tensor) -> torch.Tensor:
-    length, width = heads.shape[-2:]
-    angles = position_angles(length, width, max(length, 2)).to(heads)
-    first, second = heads.chunk(2, dim=-1)
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)

@@ -3,11 +3,11 @@
 import math
 
 import torch
+from torch.optim.swa_utils import update_bn
 
 from protrait.atac.cells.centroids import Centroids
 from protrait.atac.encoder.network import SequenceEncoder
 from protrait.atac.encoder.plan import encode_peaks
-from protrait.atac.encoder.stem import MotifStem
 from protrait.atac.peaks.effects import PeakLikelihood
 from protrait.atac.peaks.windows import PeakWindows
 
@@ -25,10 +25,10 @@ def start_from_ridge(
     peak_sums: torch.Tensor,
 ) -> None:
     """Solve for the direct path, so that training starts from the best linear use of the known motifs."""
-    if encoder.direct is None or not isinstance(encoder.stem, MotifStem):
+    if encoder.direct is None:
         return
     peaks = peaks[:: len(peaks) // _START_PEAKS + 1]
-    encoder.stem.calibrate(windows.cut(peaks[:: len(peaks) // encoder.batch_size // 4 + 1]))
+    update_bn([windows.cut(peaks[:: len(peaks) // encoder.batch_size + 1])], encoder.stem)
     counts = torch.cat(
         [encoder.direct.counts(encoder.stem(windows.cut(part))) for part in peaks.split(encoder.batch_size)]
     )

@@ -94,7 +94,6 @@ class EncoderPlan(PeakPlan):
     """Fits the encoder to fixed cells. A step costs the same for any number of them."""
 
     module: SequenceEncoder
-    first_filters: torch.Tensor
 
     def __init__(self, *args: Any, centroids: Centroids, peak_sums: torch.Tensor, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -103,12 +102,8 @@ class EncoderPlan(PeakPlan):
         weights = (peak_sums[:, -1].clamp(min=0) + 1).rsqrt()
         self.peak_weights = weights / weights[self.training_peaks].mean() / centroids.sizes.sum()
         self.average = deepcopy(self.module).requires_grad_(False)
-        self.register_buffer("first_filters", self._filters.detach().clone())
+        self._first_filters = [each.detach().clone() for each in self.module.motif_filters]
         self._pull_rate = min(_PULL_PER_EPOCH / self.steps_per_epoch, 0.05)
-
-    @property
-    def _filters(self) -> torch.Tensor:
-        return getattr(self.module.stem, "filters", torch.empty(0, device=self.device))
 
     @property
     def scored_module(self) -> SequenceEncoder:
@@ -127,6 +122,7 @@ class EncoderPlan(PeakPlan):
             [value for value in module.state_dict().values() if value.is_floating_point()]
             for module in (self.average, self.module)
         )
+        self._first_filters = [each.to(self.device) for each in self._first_filters]
         self._readers = [self.module]
 
     def loss(self, batch: Any) -> torch.Tensor:
@@ -146,7 +142,8 @@ class EncoderPlan(PeakPlan):
 
     def on_train_batch_end(self, *_: Any) -> None:
         """Pull the filters towards their start, as a prior would, and update the running average."""
-        self._filters.detach().lerp_(self.first_filters, self._pull_rate)
+        for filters, first in zip(self.module.motif_filters, self._first_filters, strict=True):
+            filters.detach().lerp_(first, self._pull_rate)
         n_averaged = max(min(self.steps_per_epoch / 2, self.global_step / 8), 20)
         torch._foreach_lerp_(self._averaged, self._current, 1 / n_averaged)
 
@@ -157,12 +154,12 @@ class EncoderPlan(PeakPlan):
 
     def configure_optimizers(self) -> Any:
         """Return AdamW, with a faster rate for the motif filters."""
-        named = dict(self.module.named_parameters())
-        filters = [named.pop("stem.filters")] if "stem.filters" in named else []
+        filters = self.module.motif_filters
+        others = [each for each in self.module.parameters() if each not in set(filters)]
         groups = [
             {"params": filters, "lr": _FILTER_RATE_FACTOR * self.learning_rate},
-            {"params": [each for each in named.values() if each.dim() == 1], "lr": 2 * self.learning_rate},
-            {"params": [each for each in named.values() if each.dim() > 1], "weight_decay": _WEIGHT_DECAY},
+            {"params": [each for each in others if each.dim() == 1], "lr": 2 * self.learning_rate},
+            {"params": [each for each in others if each.dim() > 1], "weight_decay": _WEIGHT_DECAY},
         ]
         optimizer = torch.optim.AdamW(groups, lr=self.learning_rate, weight_decay=0, fused=True)
         warm_up = torch.optim.lr_scheduler.LambdaLR(
