@@ -4,11 +4,9 @@ import re
 import struct
 
 import numpy as np
-import pyfaidx
 import pytest
 from Bio import bgzf
 
-from protrait.genome import fasta_index
 from protrait.genome.reference import Genome
 from protrait.seq.alphabet import decode
 
@@ -55,14 +53,19 @@ FORMS = {
     "unwrapped.fa": fasta_text(width=10**6),
     "no_last_newline.fa": fasta_text().rstrip(),
     "blank_lines.fa": "\n" + fasta_text().replace(">", "\n>").replace("description\n", "\n\n") + "\n\n",
+    "comments.fa": "# made today\n; by us\n" + fasta_text(),
+    "trailing_spaces.fa": fasta_text().replace("\n", " \n"),
+    "last_line_of_spaces.fa": fasta_text() + "   \n",
+    "cr.fa": fasta_text().replace("\n", "\r"),
+    "latin1.fa": fasta_text().replace("description", "d\xe9scription").encode("latin-1"),
+    "bom.fa.gz": "\ufeff" + fasta_text(),
     "bgzf.fa.gz": fasta_text(),
     "packed.2bit": two_bit(CONTIGS),
 }
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_windows_match_slices_of_the_padded_text(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(fasta_index, "_BLOCK_BYTES", 5_000)
+def test_windows_match_slices_of_the_padded_text(name, tmp_path):
     rng = np.random.default_rng(1)
     contigs = rng.choice([*CONTIGS, "absent"], 200)
     starts = [rng.integers(-100, len(CONTIGS.get(contig, "")) + 50) for contig in contigs]
@@ -76,12 +79,12 @@ def test_windows_match_slices_of_the_padded_text(name, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-def test_indexes_equal_those_of_pyfaidx(tmp_path):
+def test_a_genome_is_indexed_once_and_says_so(tmp_path, caplog):
     path = write(tmp_path / "g.fa.gz", fasta_text())
-    pyfaidx.Faidx(path).close()
-    with gzip.open(path) as file:
-        assert fasta_index.fai_text(file) == (tmp_path / "g.fa.gz.fai").read_text()
-    assert fasta_index.gzi_bytes(path) == (tmp_path / "g.fa.gz.gzi").read_bytes()
+    with caplog.at_level("INFO", "protrait"):
+        for _ in range(2):
+            Genome(path).close()
+    assert [message.split()[0] for message in caplog.messages] == ["Indexing"]
 
 
 def test_aliases_resolve_unless_ambiguous(tmp_path):
@@ -117,23 +120,26 @@ def test_a_genome_dated_in_the_future_is_read_quietly(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (">a\nACGT\nAC\nACGT\n", "differ in length near line 4"),
-        (">a\nAC\nACGT\n", "differ in length"),
-        (">a\nACGT\n\nACGT\n", "differ in length"),
-        (">a\nACGT\nACG \nACGT\n", "line 3 ends in a space"),
-        (">a\nAC\n>a\nGT\n", "line 3 needs a name of its own"),
-        (">a\rACGT\r", "carriage return"),
-        ("chr1\t1\t5\n", "not with '>'"),
-        ("", "no sequence"),
+        (">a\nACGT\nAC\nACGT\n", "Inconsistent line found in >a at line 3.*seqkit"),
+        (">a\nAC\nACGT\n", "Inconsistent line"),
+        (">a\nAC\n>a\nGT\n", 'Duplicate key "a"'),
+        ("chr1\t1\t5\n", "start with '>'"),
+        ("", "does not contain a valid sequence"),
         (gzip.compress(b">a\nACGT\n"), r"\| bgzip"),
         (two_bit(CONTIGS)[:30], "damaged"),
         (two_bit(CONTIGS)[:-900], "damaged"),
     ],
-    ids=range(11),
+    ids=range(8),
 )
 def test_broken_genomes_are_explained(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         Genome(write(tmp_path / "g.fa", content))
+
+
+def test_a_space_among_the_bases_is_never_read_as_one(tmp_path):
+    path = write(tmp_path / "g.fa", ">a\nACGT\nACG \nACGT\n")
+    with Genome(path) as genome, pytest.raises(ValueError, match="spaces or stray bytes"):
+        genome.fetch(["a"], [0], 12)
 
 
 @pytest.mark.parametrize("n_lost", [28, 500])

@@ -15,7 +15,6 @@ from protrait.genome.regions import contig_key
 from protrait.seq.alphabet import N, encode
 
 _TWO_BIT_MAGIC = bytes.fromhex("4327411a")
-_BLOCK_BASES = 1 << 19
 
 
 class Genome:
@@ -59,12 +58,11 @@ class Genome:
         windows = np.full((len(starts), length), N, dtype=np.uint8)
         for contig, rows in self._rows_by_contig(contigs):
             # In file order, each compressed block is unpacked once.
-            rows = rows[np.argsort(starts[rows])]
-            for block in np.array_split(rows, len(rows) * length // _BLOCK_BASES + 1):
-                letters = "".join(
-                    self._padded(contig, start, start + length) for start in starts[block].tolist()
-                )
-                windows[block] = encode(letters).reshape(len(block), length)
+            for row in rows[np.argsort(starts[rows])]:
+                start = int(starts[row])
+                low, high = max(start, 0), min(start + length, self.lengths[contig])
+                if low < high:
+                    windows[row, low - start : high - start] = encode(self._source.read(contig, low, high))
         return windows
 
     def close(self) -> None:
@@ -82,12 +80,6 @@ class Genome:
         for name, rows in names.groupby(names, sort=False).indices.items():
             if (contig := self.resolve(str(name))) is not None:
                 yield contig, rows
-
-    def _padded(self, contig: str, start: int, end: int) -> str:
-        low, high = max(start, 0), min(end, self.lengths[contig])
-        if low >= high:
-            return "N" * (end - start)
-        return "N" * (low - start) + self._source.read(contig, low, high) + "N" * (end - high)
 
 
 class _TwoBit:

@@ -9,8 +9,6 @@ import numpy as np
 _POSITION = r"\d{1,3}(?:,\d{3}){1,4}|\d{1,15}"
 # The contig is greedy because its name may hold the separators too: chr11_KI270721v1_random_1_900.
 _REGION = re.compile(rf"(\S*[^\s:])(?:[:_-]|:?\s+)({_POSITION})(?:\s*[:_\u2013-]\s*|\s+|\.\.)({_POSITION})")
-# Matches several times faster.
-_USUAL_REGION = re.compile(r"([^\s:-]+)[:-](\d{1,15})-(\d{1,15})")
 
 
 class Region(NamedTuple):
@@ -23,7 +21,7 @@ class Region(NamedTuple):
 
 def match_region(name: str) -> Region | None:
     """Read `chr1:100-600`, `chr1-100-600`, `chr1_100_600` or `chr1:1,000-1,600`; None for other text."""
-    match = _USUAL_REGION.fullmatch(name) or _REGION.fullmatch(name.strip())
+    match = _REGION.fullmatch(name.strip())
     if match is None:
         return None
     contig, start, end = match.groups()
