@@ -12,15 +12,14 @@ from protrait._arguments import require_count
 from protrait.data.memory import require_memory
 from protrait.genome.reference import Genome
 from protrait.genome.regions import window_starts
-from protrait.pp._build import build_doubt
+from protrait.pp._genome_build import build_mismatch
 from protrait.pp._peaks import peak_coordinates
 from protrait.seq.alphabet import N
 
 logger = logging.getLogger(__name__)
 
+# The stated share of N beyond which a window counts as a gap in the assembly.
 _MOST_UNKNOWN_BASES = 0.1
-_LONGEST_WINDOW = 10_000_000
-_BLOCK_BASES = 1 << 24
 
 
 def add_sequences(
@@ -39,9 +38,10 @@ def add_sequences(
     Parameters
     ----------
     adata
-        Cells x peaks.
+        Cells x peaks, or a MuData that holds them. Only its names and `var` are read, so it may be backed.
     genome
-        Path of a FASTA (plain or BGZF) or 2bit file. Its folder may be read-only.
+        Path of a FASTA (plain or BGZF) or 2bit file. Its folder may be read-only: a FASTA file is indexed
+        once, into the user's cache folder or `$PROTRAIT_CACHE`.
     length
         Bases per peak. A window that runs over a contig's end is padded with N.
     strict
@@ -56,13 +56,24 @@ def add_sequences(
     `var["has_sequence"]` and `uns["sequence"]["params"]`. A peak has sequence if its centre lies on a contig
     and at most 10% of the bases that the contig supplies are N.
 
+    Raises
+    ------
+    ValueError
+        If the peaks have no coordinates, or the genome is unreadable or looks like the wrong build. The data
+        are then left as they were.
+
+    See Also
+    --------
+    protrait.read : Reads the counts.
+    protrait.PROTRAIT : Learns from these sequences.
+
     Examples
     --------
     >>> pt.pp.add_sequences(atac, "hg38.fa")
     >>> atac.var["has_sequence"].mean()
     """
     adata = modality(adata, mod)
-    require_count("length", length, 1, _LONGEST_WINDOW)
+    require_count("length", length, 1, np.iinfo(np.int32).max)
     require_memory(
         adata.n_vars * int(length), f"Storing {length:,} bases per peak", "Pass a shorter `length`."
     )
@@ -72,9 +83,9 @@ def add_sequences(
         starts = window_starts(peaks["start"].to_numpy(), peaks["end"].to_numpy(), length)
         windows = source.fetch(peaks["chrom"], starts, length)
         peaks["has_sequence"] = _has_sequence(windows, starts, peaks["contig_length"].to_numpy())
-        doubt = build_doubt(peaks, source)
-    if doubt:
-        question = f"{doubt} Is {source.path.name} the build that the peaks were called on?"
+        mismatch = build_mismatch(peaks, source)
+    if mismatch:
+        question = f"{mismatch} Is {source.path.name} the build that the peaks were called on?"
         if strict:
             raise ValueError(f"{question} If it is, pass `strict=False` to go on.")
         warnings.warn(question, stacklevel=2)
@@ -91,8 +102,7 @@ def add_sequences(
 
 def _has_sequence(windows: np.ndarray, starts: np.ndarray, contig_lengths: np.ndarray) -> np.ndarray:
     length = windows.shape[1]
-    blocks = np.array_split(windows, windows.size // _BLOCK_BASES + 1)
-    known = np.concatenate([(block != N).sum(axis=1, dtype=np.int32) for block in blocks])
+    known = np.array([np.count_nonzero(window != N) for window in windows])
     supplied = np.minimum(starts + length, contig_lengths) - np.maximum(starts, 0)
     return (starts + length // 2 < contig_lengths) & (supplied - known <= _MOST_UNKNOWN_BASES * supplied)
 

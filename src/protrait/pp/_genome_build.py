@@ -7,16 +7,22 @@ from protrait.genome.reference import Genome
 from protrait.genome.regions import window_starts
 from protrait.seq.composition import kmer_frequencies, paired_contrast
 
+# The stated share of peaks that may lie on scaffolds or gaps which the genome lacks.
 _MOST_WITHOUT_SEQUENCE = 0.05
-_FEWEST_PEAKS, _MOST_PEAKS = 1_000, 5_000
-_WIDTH, _FLANK_DISTANCE, _K = 200, 1_000, 3
-_LARGEST_P, _SMALLEST_CONTRAST = 1e-4, 0.01
+# The stated size from which composition is tested: four real sets differ by five times what it can detect.
+_FEWEST_PEAKS = 1_000
+# Bounds the test's time, and keeps a trifling difference from becoming significant.
+_MOST_PEAKS = 5_000
+# The stated test: 3-mers of the central 200 bases, against those 1 kb away, which lie outside a usual peak.
+_K, _WIDTH, _FLANK_DISTANCE = 3, 200, 1_000
+# The chance that a wrong build passes. Real peaks shifted by 2 to 300 kb gave p of 0.002 or more.
+_LARGEST_P = 1e-4
 
 
-def build_doubt(peaks: pd.DataFrame, genome: Genome) -> str | None:
+def build_mismatch(peaks: pd.DataFrame, genome: Genome) -> str | None:
     """Return a sentence on why the genome seems not to fit the peaks, or None if it fits."""
-    doubts = [_past_the_end(peaks), _without_sequence(peaks, genome), _like_their_flanks(peaks, genome)]
-    return " ".join(filter(None, doubts)) or None
+    signs = [_past_the_end(peaks), _without_sequence(peaks, genome), _like_their_flanks(peaks, genome)]
+    return " ".join(filter(None, signs)) or None
 
 
 def _past_the_end(peaks: pd.DataFrame) -> str | None:
@@ -41,10 +47,7 @@ def _without_sequence(peaks: pd.DataFrame, genome: Genome) -> str | None:
 
 def _like_their_flanks(peaks: pd.DataFrame, genome: Genome) -> str | None:
     sequenced = peaks[peaks["has_sequence"]]
-    if len(sequenced) <= _FEWEST_PEAKS:
-        return None
-    contrast, p_value = centre_contrast(sequenced, genome)
-    if p_value < _LARGEST_P and contrast > _SMALLEST_CONTRAST:
+    if len(sequenced) <= _FEWEST_PEAKS or _composition_p_value(sequenced, genome) < _LARGEST_P:
         return None
     return (
         f"The centres of {len(sequenced):,} peaks have the same {_K}-mer composition as their flanks, "
@@ -52,8 +55,8 @@ def _like_their_flanks(peaks: pd.DataFrame, genome: Genome) -> str | None:
     )
 
 
-def centre_contrast(peaks: pd.DataFrame, genome: Genome) -> tuple[float, float]:
-    """Measure how far peak centres differ from their flanks, in any direction of k-mer space."""
+def _composition_p_value(peaks: pd.DataFrame, genome: Genome) -> float:
+    """Test whether peak centres differ from their flanks, in any direction of k-mer space."""
     peaks = peaks.sort_values(["chrom", "start"])
     peaks = peaks.iloc[np.linspace(0, len(peaks) - 1, min(len(peaks), _MOST_PEAKS)).astype(int)]
     span = _WIDTH + 2 * _FLANK_DISTANCE
@@ -66,4 +69,4 @@ def centre_contrast(peaks: pd.DataFrame, genome: Genome) -> tuple[float, float]:
     # A flank that is all N has no composition, and gets no weight.
     flanks = left + right
     weight = flanks.sum(axis=1, keepdims=True)
-    return paired_contrast(centre * weight - flanks * centre.sum(axis=1, keepdims=True))
+    return paired_contrast(centre * weight - flanks * centre.sum(axis=1, keepdims=True))[1]
