@@ -74,9 +74,11 @@ def test_damaged_text(name, tmp_path):
 
 
 @pytest.mark.parametrize("backed", [False, True])
-def test_an_h5ad_with_a_part_missing(backed, tmp_path):
-    for number, part in enumerate(["X/indptr", "X/data", "obs/_index", "var/_index"]):
-        AnnData(sparse.csr_matrix(np.eye(3))).write_h5ad(path := tmp_path / f"{number}.h5ad")
-        with h5py.File(path, "a") as file:
-            del file[part]
-        assert_read_or_explained(lambda path: pt.read(path, backed=backed), path, path.read_bytes())
+@pytest.mark.parametrize("part", ["X/indptr", "X/indices", "X/data", "obs/_index", "var/_index"])
+def test_an_h5ad_with_a_part_missing_is_refused(part, backed, tmp_path):
+    AnnData(sparse.csr_matrix(np.eye(3))).write_h5ad(path := tmp_path / "broken.h5ad")
+    assert pt.read(path).X.sum() == 3
+    with h5py.File(path, "a") as file:
+        del file[part]
+    with pytest.raises(ValueError, match=r"broken\.h5ad is damaged or incomplete"):
+        pt.read(path, backed=backed)

@@ -209,23 +209,6 @@ def test_scverse_stores(name, backed, tmp_path):
     np.testing.assert_array_equal(loaded[[3, 1]].to_memory().X.toarray(), COUNTS[[3, 1]])
 
 
-@pytest.mark.parametrize("multimodal", [False, True])
-def test_backed_data_cannot_overwrite_their_own_store(multimodal, tmp_path):
-    adata, store = ad.AnnData(sparse.csr_matrix(COUNTS)), tmp_path / "a.zarr"
-    (MuData({"rna": adata}) if multimodal else adata).write_zarr(store)
-    backed = pt.read(store, backed=True)
-    with pytest.raises(ValueError, match="write to a new path"):
-        backed[1:][:, :3].write_zarr(str(store))
-    with pytest.raises(ValueError, match="write to a new path"):
-        (backed["rna"] if multimodal else backed).write_zarr(tmp_path)
-    backed.write_zarr(tmp_path / "b.zarr")
-    copy = pt.read(tmp_path / "b.zarr")
-    np.testing.assert_array_equal((copy["rna"] if multimodal else copy).X.toarray(), COUNTS)
-    del backed
-    adata[:2].write_zarr(store)
-    assert pt.read(store).n_obs == 2
-
-
 def test_other_formats_and_misplaced_options_are_explained(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         pt.read(tmp_path / "absent.h5ad")

@@ -1,6 +1,7 @@
 """Dense results, streamed to a Zarr store that anndata opens."""
 
 from collections.abc import Iterable
+from math import isqrt
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,7 @@ import zarr
 from anndata.io import write_elem
 
 from protrait.io.atomic import refuse_existing, replacing
-from protrait.io.open_stores import refuse_open_store
-from protrait.io.scverse import is_zarr_store
-
-_MAX_CHUNK_COLUMNS = 4096
+from protrait.io.snapshot import is_zarr_store, refuse_open_store
 
 
 def write_dense_store(
@@ -30,7 +28,9 @@ def write_dense_store(
     if path.exists() and not is_zarr_store(path):
         raise FileExistsError(f"{path} is not a Zarr store, so it is not overwritten. Choose another path.")
     shape = (len(obs_names), len(var_names))
-    chunks = (min(shape[0], block_rows), min(max(shape[1], 1), _MAX_CHUNK_COLUMNS))
+    n_rows = min(shape[0], block_rows)
+    # A block fills whole chunks, as wide as a square of its size, so that one feature is quick to read.
+    chunks = (n_rows, max(min(shape[1], isqrt(n_rows * shape[1])), 1))
     with replacing(path) as draft:
         # Format 2 opens with every version of anndata and zarr.
         matrix = zarr.create_array(draft / "X", shape=shape, chunks=chunks, dtype=np.float32, zarr_format=2)

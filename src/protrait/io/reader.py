@@ -9,6 +9,7 @@ from anndata import AnnData
 from mudata import MuData
 
 from protrait.io import scverse, tenx_h5, tenx_mtx
+from protrait.io.snapshot import is_zarr_store
 from protrait.io.table import read_table
 
 _OTHER_FORMATS = {
@@ -45,12 +46,26 @@ def read(
     genome
         Keep only this genome's features from a 10x h5 file.
     backed
-        Leave `X` and the layers of an h5ad, h5mu or Zarr store on disk, read-only.
+        Leave `X`, the layers and `raw` of an h5ad, h5mu or Zarr store on disk, read-only. A Zarr store
+        is read through a snapshot of hard links, so the data stay right if it is written over.
 
     Returns
     -------
     An AnnData, or a MuData if the file holds several modalities. 10x genes become `rna`, peaks `atac` and
-    antibodies `prot`.
+    antibodies `prot`. Counts from 10x files and tables are a float32 CSR matrix, or float64 if one exceeds
+    2^24. A table's columns of text go to `obs` or `var`, and its blank values become NaN, with a warning.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no such file, or a matrix lacks its barcodes or features.
+    ValueError
+        If the file is damaged or ambiguous, or an option does not apply to its format.
+
+    See Also
+    --------
+    protrait.pp.add_sequences : Gives peaks their DNA, the next step for scATAC-seq.
+    protrait.datasets.simulated_multiome : Data to try, with no file.
 
     Examples
     --------
@@ -80,7 +95,7 @@ def takes_option(path: Path, option: str) -> bool:
 
 def _kind(path: Path) -> str:
     if path.is_dir():
-        return _SCVERSE if scverse.is_zarr_store(path) else _TENX_MTX
+        return _SCVERSE if is_zarr_store(path) else _TENX_MTX
     name = path.name.lower().removesuffix(".gz")
     for endings, advice in _OTHER_FORMATS.items():
         if name.endswith(endings):

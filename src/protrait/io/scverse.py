@@ -1,4 +1,7 @@
-"""AnnData and MuData, stored as HDF5 or Zarr."""
+"""AnnData and MuData, stored as HDF5 or Zarr.
+
+anndata's backed mode loads the layers and lacks Zarr; its `read_lazy` gives an `obs` that is no DataFrame.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,39 +16,27 @@ from anndata import AnnData
 from anndata.io import read_elem, sparse_dataset
 from mudata import MuData
 
-from protrait.io.open_stores import protect
+from protrait.io.snapshot import open_snapshot
 
 _ANNOTATIONS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp")
 
 
-def is_zarr_store(path: Path) -> bool:
-    """Tell a Zarr group, of either format, from other folders."""
-    return (path / "zarr.json").exists() or (path / ".zgroup").exists()
-
-
 def read(path: Path, *, backed: bool) -> AnnData | MuData:
     """Read a store whole, or with its matrices left on disk."""
+    store = open_snapshot(path) if backed and path.is_dir() else path
     try:
-        return _read(path, backed=backed)
+        root: Any = zarr.open_group(store, mode="r") if path.is_dir() else h5py.File(path)
+        if "obs" not in root and "mod" not in root:
+            raise ValueError(f"The Zarr store {path} holds neither an AnnData nor a MuData.")
+        if backed:
+            return _mudata(root, _on_disk) if "mod" in root else _anndata(root, _on_disk)
+        if path.is_dir():
+            # mudata's reader loses `raw`.
+            return _mudata(root, read_elem) if "mod" in root else ad.read_zarr(path)
+        with root:
+            return mudata.read_h5mu(path) if "mod" in root else ad.read_h5ad(path)
     except (KeyError, OSError) as error:
         raise ValueError(f"{path} is damaged or incomplete ({error}); copy or write it again.") from error
-
-
-def _read(path: Path, *, backed: bool) -> AnnData | MuData:
-    root: Any = zarr.open_group(path.resolve(), mode="r") if path.is_dir() else h5py.File(path)
-    if "obs" not in root and "mod" not in root:
-        raise ValueError(f"The Zarr store {path} holds neither an AnnData nor a MuData.")
-    if backed:
-        if path.is_dir():
-            protect(root)
-        # anndata's own backed mode loads the layers, and does not cover Zarr.
-        return _mudata(root, _on_disk) if "mod" in root else _anndata(root, _on_disk)
-    if path.is_dir():
-        # mudata's reader loses `raw`.
-        return _mudata(root, read_elem) if "mod" in root else ad.read_zarr(path)
-    with root:
-        is_multimodal = "mod" in root
-    return mudata.read_h5mu(path) if is_multimodal else ad.read_h5ad(path)
 
 
 @contextmanager
@@ -91,4 +82,9 @@ def _read_all(group: Any, keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _on_disk(element: Any) -> Any:
-    return element if isinstance(element, h5py.Dataset | zarr.Array) else sparse_dataset(element)
+    if isinstance(element, h5py.Dataset | zarr.Array):
+        return element
+    # anndata would notice only when the values are first read.
+    if absent := [part for part in ("data", "indices", "indptr") if part not in element]:
+        raise KeyError(f"{element.name} lacks {absent[0]}")
+    return sparse_dataset(element)
