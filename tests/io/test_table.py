@@ -60,6 +60,7 @@ FORMS = {
     "starts in column B": "".join(f",{line}\n" for line in CSV.splitlines()),
     "row numbers": COUNTS.rename_axis("gene").reset_index().to_csv(),
     "names last": COUNTS.assign(gene=COUNTS.index).to_csv(index=False),
+    "names last, with no heading": COUNTS.assign(**{"": COUNTS.index}).to_csv(index=False),
     "footnote": CSV + "Source: our own run\n",
     "totals": pd.concat([COUNTS, COUNTS.sum().to_frame("Total").T])
     .assign(Sum=lambda t: t.sum(axis=1))
@@ -74,7 +75,7 @@ def test_every_form_gives_the_same_matrix(form, read):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_random_tables_round_trip_across_blocks(seed, read, monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(table, "CHUNK_ENTRIES", 300)
     rng = np.random.default_rng(seed)
     values = rng.poisson(0.7, rng.integers(2, 150, 2)).astype(np.float32)
     values[-1] += 0.25
@@ -102,6 +103,11 @@ def test_annotation_columns_are_kept_and_not_counted(read):
 def test_coordinate_columns_name_the_peaks(read):
     adata = read("chrom\tstart\tend\ta\tb\nchr1\t5\t90\t0\t2\nchr1\t200\t700\t1\t0\n")
     assert adata.to_df().to_dict() == {"chr1:5-90": {"a": 0, "b": 2}, "chr1:200-700": {"a": 1, "b": 0}}
+
+
+def test_coordinates_as_r_and_spreadsheets_write_them(read):
+    text = "chrom,start,end,a,b\nchr1,1e+05,100500.0,0,2\nchr2,5,90,1,0\nTotal,100005,100590,1,2\n"
+    assert list(read(text).var_names) == ["chr1:100000-100500", "chr2:5-90"]
 
 
 def test_numbers_as_names(read):
@@ -142,6 +148,15 @@ def test_a_mark_that_could_be_thousands_is_never_guessed(separator, mark, decima
     assert_counts(read(text, decimal=decimal))
     assert read(text, decimal=mark).X[0, 0] == pytest.approx(1.52)
     assert read(text.replace("12045", f"1{mark}200{mark}045")).X[0, 0] == 1520
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_point_that_could_mark_thousands_is_pointed_out(read):
+    text = CSV.replace(",", "\t").replace("1520", "1.520")
+    with pytest.warns(UserWarning, match=r'1\.520 .* as a fraction.*decimal=","'):
+        assert read(text).X[0, 0] == pytest.approx(1.52)
+    assert_counts(read(text, decimal=","))
+    assert read(text.replace("12045", "0.125")).X[0, 0] == pytest.approx(1.52)
 
 
 def test_missing_values_stay_missing(read):

@@ -1,4 +1,7 @@
-"""Motif files: MEME, JASPAR and HOMER in, MEME out."""
+"""Motif files: MEME, JASPAR and HOMER in, MEME out.
+
+Biopython rounds MEME's probabilities (0.01 becomes 0), and memelite fails on a matrix that states no width.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +16,7 @@ from protrait.io.text import numbered_lines
 from protrait.seq.alphabet import BASES
 from protrait.seq.motif import Motif
 
+# Stated limits, which bound the time and memory of scanning.
 MOST_MOTIFS, WIDEST_MOTIF = 10_000, 100
 
 _HEADER = re.compile(r"(>|MOTIF\s)\s*(.*)")

@@ -18,14 +18,12 @@ _SYMBOL = re.compile(
     r"|CD3[DEG]|CD8[AB]|CD79[AB]|ACTB|GAPDH|B2M|MALAT1|NEAT1|XIST|PTPRC|TP53|VIM|LYZ|NKG7|MS4A\d+|GATA\d|SOX\d+",
     re.IGNORECASE,
 )
-_MOST_NAMES = 5_000
 
 
 def cell_axis(row_names: Sequence[str], column_names: Sequence[str]) -> Literal["rows", "columns"] | None:
     """Return where the cells are, or None if the names say nothing or disagree."""
-    rows, columns = (names[:: len(names) // _MOST_NAMES + 1] for names in (row_names, column_names))
-    in_rows = _are_cells(rows) or _are_features(columns)
-    in_columns = _are_cells(columns) or _are_features(rows)
+    in_rows = _are_cells(row_names) or _are_features(column_names)
+    in_columns = _are_cells(column_names) or _are_features(row_names)
     if in_rows == in_columns:
         return None
     return "rows" if in_rows else "columns"

@@ -1,9 +1,12 @@
-"""CSV and TSV count tables, read block by block into a sparse matrix."""
+"""CSV and TSV count tables, read block by block into a sparse matrix.
+
+`pandas.read_csv` holds the whole table dense, and fills a row that is cut short with NaN.
+"""
 
 import logging
 import warnings
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +14,15 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from protrait.data.counts import CHUNK_ENTRIES
 from protrait.io.orientation import cell_axis
 from protrait.io.table_layout import Layout, find_layout
 from protrait.io.table_values import RowParser
 from protrait.io.tenx import as_float
-from protrait.io.text import first_lines, open_table, split_fields
+from protrait.io.text import SAMPLE_LINES, open_table, split_fields, whole_number
 
 logger = logging.getLogger(__name__)
 
-_BLOCK_CHARACTERS = 1 << 20
 _TOTALS = ("total", "totals", "sum", "grand total")
 
 
@@ -30,18 +33,21 @@ def read_table(path: Path, *, cells: str | None, decimal: str | None) -> AnnData
     if decimal not in (None, ".", ","):
         raise ValueError(f'`decimal` must be "." or ",", got {decimal!r}.')
     separator, lines = open_table(path)
-    head = first_lines(lines)
+    head = list(islice(lines, SAMPLE_LINES))
     try:
         layout = find_layout(head, separator)
         if not layout.count_columns:
             raise ValueError("none of its columns holds numbers.")
         parser = RowParser(layout, separator, decimal)
-        body = (entry for entry in chain(head, lines) if entry[0] > layout.header_line)
+        body = _without_notes(
+            (each for each in chain(head, lines) if each[0] > layout.header_line), separator
+        )
+        block_rows = CHUNK_ENTRIES // max(len(line) for _, line in head) + 1
         texts, blocks = [], []
-        for block in _blocks(_without_notes(body, separator)):
-            text, values = parser.parse(block)
-            texts.append(text)
-            blocks.append(as_float(_as_sparse(values)))
+        while block := list(islice(body, block_rows)):
+            names, values = parser.parse(block)
+            texts.append(names)
+            blocks.append(as_float(sparse.csr_matrix(values)))
         counts = sparse.vstack(blocks, format="csr")
         blocks.clear()
         columns = pd.DataFrame(index=[layout.headings[column] for column in layout.count_columns])
@@ -60,6 +66,10 @@ def read_table(path: Path, *, cells: str | None, decimal: str | None) -> AnnData
     )
     if n_missing := np.isnan(counts.data).sum():
         warnings.warn(f"{n_missing:,} values in {path} are blank or NA, and were read as NaN.", stacklevel=3)
+    if text := parser.guessed_decimal:
+        warnings.warn(
+            f'Read {text} in {path} as a fraction. For thousands, pass `decimal=","`.', stacklevel=3
+        )
     notes = f" The columns {list(rows)} became annotations." if rows.shape[1] else ""
     logger.info("Read %d cells (the table's %s) x %d features.%s", adata.n_obs, cells, adata.n_vars, notes)
     return adata
@@ -75,26 +85,6 @@ def _without_notes(lines: Iterable[tuple[int, str]], separator: str) -> Iterator
             yield number, line
 
 
-def _blocks(lines: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
-    block, characters = [], 0
-    for entry in lines:
-        block.append(entry)
-        characters += len(entry[1])
-        if characters >= _BLOCK_CHARACTERS:
-            yield block
-            block, characters = [], 0
-    if block:
-        yield block
-
-
-def _as_sparse(values: np.ndarray) -> sparse.csr_matrix:
-    # Several times faster than SciPy's conversion, which goes through coordinates.
-    positions = np.flatnonzero(values != 0)
-    n_rows, n_columns = values.shape
-    row_starts = np.searchsorted(positions, np.arange(n_rows + 1) * n_columns)
-    return sparse.csr_matrix((values.ravel()[positions], positions % n_columns, row_starts), values.shape)
-
-
 def _row_annotations(texts: np.ndarray, layout: Layout) -> pd.DataFrame:
     """Name the rows after the leading text columns, and keep the other text columns beside them."""
     notes = {
@@ -105,7 +95,7 @@ def _row_annotations(texts: np.ndarray, layout: Layout) -> pd.DataFrame:
     leading = [column for column in notes if column < layout.count_columns[0]]
     headings = [layout.headings[column].lower().lstrip("#") for column in leading]
     if headings[1:3] == ["start", "end"] and headings[0].startswith(("chr", "seq")):
-        names = list(map("{}:{}-{}".format, *(notes[column] for column in leading[:3])))
+        names = list(map(_peak_name, *(notes[column] for column in leading[:3])))
     elif leading:
         # Row numbers give way to real names.
         numbered = len(leading) > 1 and not headings[0] and all(map(str.isdigit, notes[leading[0]]))
@@ -120,6 +110,13 @@ def _row_annotations(texts: np.ndarray, layout: Layout) -> pd.DataFrame:
         for column in notes
     }
     return pd.DataFrame(named, index=names)
+
+
+def _peak_name(chrom: str, start: str, end: str) -> str:
+    if chrom.lower().rstrip(":") in _TOTALS:
+        return chrom
+    # R writes 100000 as 1e+05.
+    return f"{chrom}:{whole_number(start) or start}-{whole_number(end) or end}"
 
 
 def _unquoted(text: str) -> str:

@@ -4,9 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from protrait.io.text import split_fields
-
-MISSING = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none"})
+from protrait.io.text import MISSING, split_fields
 
 _NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,' \u00a0\u202f]*(?:e[-+]?\d+)?|inf)", re.IGNORECASE)
 _NAMES_HEADING = re.compile(
@@ -17,7 +15,7 @@ _NAMES_HEADING = re.compile(
 _NUMERIC_NOTES = frozenset(
     {"chr", "chrom", "seqnames", "start", "end", "length", "width", "entrez", "entrezid"}
 )
-# A table this narrow may have a title as wide as its header.
+# Up to this many columns, a line above the header and as wide as it is a title, not a second header.
 _NARROW = 4
 
 
@@ -49,9 +47,10 @@ def find_layout(lines: list[tuple[int, str]], separator: str) -> Layout:
     if not body:
         raise ValueError(f"no counts follow the header on line {header_line}.")
     headings = rows[header_line]
-    # R leaves out the heading of the row names.
+    # R leaves out the heading of the row names, and a spreadsheet may hold them in a last, unnamed column.
     if len(headings) == width - 1:
-        headings = ["", *headings]
+        is_last = dict(lines)[header_line].endswith(separator) and not _is_value(body[0][-1])
+        headings = [*headings, ""] if is_last and _is_value(body[0][0]) else ["", *headings]
     body = [fields + [""] * (len(headings) - len(fields)) for fields in body]
     return Layout(header_line, headings, _text_columns(headings, body))
 

@@ -2,13 +2,13 @@
 
 import re
 import warnings
-from itertools import groupby
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from protrait.io.table_layout import MISSING, Layout
-from protrait.io.text import split_fields
+from protrait.io.table_layout import Layout
+from protrait.io.text import MISSING, split_fields
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -17,52 +17,51 @@ _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 class RowParser:
-    """Reads blocks of lines: plain ones in C, and the others field by field."""
+    """Reads blocks of lines: plain ones in C, and the others field by field.
+
+    `guessed_decimal` is a value such as 1.520 that was read as a fraction, while nothing proves it one.
+    """
 
     def __init__(self, layout: Layout, separator: str, decimal: str | None) -> None:
         self._layout, self._separator, self._decimal = layout, separator, decimal
         self._count_columns = layout.count_columns
-        # Semicolons come from the locales that write a thousand as 1.000.
-        self._doubtful_marks = ",." if separator == ";" else ","
-        text_columns = set(layout.text_columns)
-        columns = range(len(layout.headings))
-        self._runs = [
-            (is_text, len(list(run))) for is_text, run in groupby(columns, text_columns.__contains__)
-        ]
+        self.guessed_decimal: str | None = None
 
     def parse(self, lines: list[tuple[int, str]]) -> tuple[np.ndarray, np.ndarray]:
         """Return the lines' text columns and their counts."""
-        # Integers parse faster, and NumPy reads every point as a decimal point.
-        points_are_decimal = self._decimal == "." or (
-            self._decimal is None and "." not in self._doubtful_marks
-        )
-        for number_type in (np.int64, np.float64) if points_are_decimal else (np.int64,):
-            try:
-                return self._parse_plain([line for _, line in lines], number_type)
-            except ValueError:
-                continue
+        with suppress(ValueError):
+            return self._parse_plain([line.rstrip(self._separator) for _, line in lines])
         return self._parse_fields(lines)
 
-    def _parse_plain(self, lines: list[str], number_type: type) -> tuple[np.ndarray, np.ndarray]:
-        dtype = [
-            (str(i), object if is_text else number_type, (n,)) for i, (is_text, n) in enumerate(self._runs)
-        ]
-        delimiter = None if self._separator == " " else self._separator
-        lines = [line.rstrip(self._separator) for line in lines]
+    def _parse_plain(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        texts: list[str] = []
+
+        def set_aside(text: str) -> int:
+            texts.append(text)
+            return 0
+
         # Before 2.3, NumPy only warns as it cuts a fraction to an integer.
         with warnings.catch_warnings(action="error", category=DeprecationWarning):
-            records = np.loadtxt(lines, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=1)
-        if len(records) != len(lines):
-            raise ValueError("An open quote joined lines.")
-        texts = [records[str(i)] for i, (is_text, _) in enumerate(self._runs) if is_text]
-        counts = [records[str(i)] for i, (is_text, _) in enumerate(self._runs) if not is_text]
-        return np.hstack([np.empty((len(lines), 0), object), *texts]), np.hstack(counts)
+            values = np.loadtxt(
+                lines,
+                np.float64 if self._decimal == "." else np.int64,
+                comments=None,
+                delimiter=None if self._separator == " " else self._separator,
+                converters=dict.fromkeys(self._layout.text_columns, set_aside),
+                quotechar='"',
+                ndmin=2,
+            )
+        if values.shape != (len(lines), len(self._layout.headings)):
+            raise ValueError("The rows are short or long, or an open quote joined them.")
+        return np.array(texts, object).reshape(len(lines), -1), values.take(self._count_columns, axis=1)
 
     def _parse_fields(self, lines: list[tuple[int, str]]) -> tuple[np.ndarray, np.ndarray]:
         fields = np.array([self._split(*entry) for entry in lines], dtype=object)
         written = fields[:, self._count_columns]
         codes, spellings = pd.factorize(written.ravel())
         self._decimal = self._decimal or next(filter(None, map(_decimal_mark, spellings)), None)
+        if self._decimal == ".":
+            self.guessed_decimal = None
         values = np.empty(len(spellings))
         for code, text in enumerate(spellings):
             try:
@@ -87,8 +86,11 @@ class RowParser:
     def _number(self, text: str) -> float:
         if text.lower() in MISSING:
             return np.nan
-        if self._decimal is None and _EITHER_WAY.fullmatch(text) and text[-4] in self._doubtful_marks:
-            raise ValueError('which may hold thousands or decimals; pass `decimal="."` or `decimal=","`.')
+        if self._decimal is None and _EITHER_WAY.fullmatch(text):
+            # Semicolons come from the locales that write a thousand as 1.000.
+            if "," in text or self._separator == ";":
+                raise ValueError('which may hold thousands or decimals; pass `decimal="."` or `decimal=","`.')
+            self.guessed_decimal = text
         decimal = self._decimal or "."
         if (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal:
             text = text.replace(grouped[1], "")

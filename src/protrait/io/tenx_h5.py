@@ -1,4 +1,7 @@
-"""Cell Ranger's HDF5 matrices."""
+"""Cell Ranger's HDF5 matrices.
+
+`scanpy.read_10x_h5` rounds large counts, and refuses old files of several genomes and names beyond ASCII.
+"""
 
 from pathlib import Path
 

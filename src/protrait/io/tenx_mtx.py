@@ -1,4 +1,7 @@
-"""Cell Ranger's Matrix Market folders: a matrix, its barcodes, and its genes, features or peaks."""
+"""Cell Ranger's Matrix Market folders: a matrix, its barcodes, and its genes, features or peaks.
+
+`scanpy.read_10x_mtx` takes no `peaks.bed` and no list with a header, and misreads values as SciPy does.
+"""
 
 import re
 import shutil
@@ -10,7 +13,7 @@ from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
 
-from protrait.io import matrix_market
+from protrait.io.matrix_market import read_matrix
 from protrait.io.tenx import by_modality
 from protrait.io.tenx_lists import read_barcodes, read_features
 from protrait.io.text import DAMAGED_GZIP
@@ -25,11 +28,11 @@ def read(path: Path) -> AnnData | MuData:
     if path.is_file() and path.name.lower().removesuffix(".gz").endswith(ARCHIVE_ENDINGS):
         with TemporaryDirectory() as scratch:
             _unpack(path, Path(scratch))
-            return _read_matrix(_only_matrix(list(Path(scratch).glob("*/*")), path))
+            return _read_with_lists(_only_matrix(list(Path(scratch).glob("*/*")), path))
     if path.is_dir():
         here = [file for file in path.iterdir() if _is_matrix(file)]
         path = _only_matrix(here or [*path.glob("*/*"), *path.glob("*/*/*")], path)
-    return _read_matrix(path)
+    return _read_with_lists(path)
 
 
 def _is_matrix(file: Path) -> bool:
@@ -67,10 +70,11 @@ def _unpack(archive: Path, scratch: Path) -> None:
         raise ValueError(f"The archive {archive} is damaged or cut short; download it again.") from error
 
 
-def _read_matrix(path: Path) -> AnnData | MuData:
+def _read_with_lists(path: Path) -> AnnData | MuData:
     lists = _sibling(path, "features", "genes", "peaks"), _sibling(path, "barcodes")
     features, barcodes = read_features(lists[0]), read_barcodes(lists[1])
-    n_rows, n_columns = matrix_market.read_shape(path)
+    counts = read_matrix(path)
+    n_rows, n_columns = counts.shape
     if sorted((n_rows, n_columns)) != sorted((len(features), len(barcodes))):
         raise ValueError(
             f"{path} is {n_rows:,} x {n_columns:,}, but {len(features):,} features and {len(barcodes):,} "
@@ -78,7 +82,6 @@ def _read_matrix(path: Path) -> AnnData | MuData:
             f"Remove any title or total from {lists[0].name} and {lists[1].name}, and check that the files "
             "are from the same run."
         )
-    counts = matrix_market.read_matrix(path)
     return by_modality(sparse.csr_matrix(counts.T if n_rows == len(features) else counts), barcodes, features)
 
 

@@ -1,4 +1,7 @@
-"""Open text files, and find the separator and the first rows of a table."""
+"""Open text files, and find the separator and the first rows of a table.
+
+`csv.Sniffer` picks the wrong separator below a title, and CleverCSV takes longer than reading a wide table.
+"""
 
 import csv
 import gzip
@@ -8,37 +11,32 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from os import PathLike
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, cast
 
-GZIP_MAGIC = b"\x1f\x8b"
 DAMAGED_GZIP = (EOFError, gzip.BadGzipFile, zlib.error)
 SEPARATORS = ("\t", ";", ",", " ")
+MISSING = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none"})
+# The header must lie within these, and rows of data must outnumber the titles above it.
+SAMPLE_LINES = 60
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 200_000
 # Thousands may be grouped, but "1.234" could be a fraction.
 _WHOLE_NUMBER = re.compile(r"(\d{1,15}|\d{1,3}(?:[,'\s]\d{3}){1,4}|\d{1,3}(?:\.\d{3}){2,4})(?:[.,]00?)?")
 _EXPONENT_FORM = re.compile(r"\d(?:[.,](\d{1,15}))?([eE])\+?(0?\d|1[0-4])")
 
 
-def open_binary(path: str | PathLike[str]) -> IO[bytes]:
+def open_binary(path: Path) -> IO[bytes]:
     """Open a file, unpacking it on the fly if it is gzip."""
-    with Path(path).open("rb") as file:
-        packed = file.read(2) == GZIP_MAGIC
-    return cast(IO[bytes], gzip.open(path)) if packed else Path(path).open("rb")
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
 
 
-def open_text(path: str | PathLike[str]) -> IO[str]:
-    """Open a UTF-8 file, plain or gzip, with or without a BOM and with any line ending."""
-    return io.TextIOWrapper(open_binary(path), encoding="utf-8-sig")
-
-
-def numbered_lines(path: str | PathLike[str]) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield each line that holds more than separators, with its 1-based number and without its ending."""
     filler = "".join(SEPARATORS) + '"\n'
     try:
-        with open_text(path) as file:
+        with io.TextIOWrapper(open_binary(path), encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
                 if line.lstrip(filler):
                     yield number, line.rstrip("\n")
@@ -79,7 +77,7 @@ def whole_number(text: str) -> int | None:
     return round(float(text.replace(",", ".")))
 
 
-def find_separator(lines: list[str]) -> str:
+def _find_separator(lines: list[str]) -> str:
     """Return the separator that splits the most lines into the same number of fields, two or more."""
 
     def agreement(separator: str) -> float:
@@ -92,33 +90,11 @@ def find_separator(lines: list[str]) -> str:
     return max(SEPARATORS, key=agreement)
 
 
-class Table(NamedTuple):
-    """A table's separator and its numbered lines, less blank rows, from the top."""
-
-    separator: str
-    lines: Iterator[tuple[int, str]]
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield each remaining line's number and fields."""
-        return ((number, split_fields(line, self.separator)) for number, line in self.lines)
-
-
-def open_table(path: str | PathLike[str], *, comments: tuple[str, ...] = ()) -> Table:
-    """Open a table whose separator is unknown, leaving out the lines that start with one of `comments`.
+def open_table(path: Path, *, comments: tuple[str, ...] = ()) -> tuple[str, Iterator[tuple[int, str]]]:
+    """Return a table's separator and numbered lines, less blank ones and those that start with a comment.
 
     Titles and headers stay in: only the caller knows what a row of its data looks like.
     """
     lines = (entry for entry in numbered_lines(path) if not entry[1].startswith(comments))
-    head = first_lines(lines)
-    return Table(find_separator([line for _, line in head]), chain(head, lines))
-
-
-def first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    """Take enough lines to show a table's layout: fewer when they are long."""
-    head, characters = [], 0
-    for entry in islice(lines, _SAMPLE_LINES):
-        head.append(entry)
-        characters += len(entry[1])
-        if characters > _SAMPLE_CHARACTERS and len(head) >= 10:
-            break
-    return head
+    head = list(islice(lines, SAMPLE_LINES))
+    return _find_separator([line for _, line in head]), chain(head, lines)

@@ -1,4 +1,7 @@
-"""Variants from a VCF, a table or their names, as one row for each alternative allele."""
+"""Variants from a VCF, a table or their names, as one row for each alternative allele.
+
+cyvcf2 reads BCF only, as it is an optional extra and tables need this code anyway.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,8 +17,9 @@ from protrait._extras import import_extra
 from protrait.genome.regions import contig_name
 from protrait.io.text import (
     DAMAGED_GZIP,
+    MISSING,
+    SAMPLE_LINES,
     SEPARATORS,
-    find_separator,
     numbered_lines,
     open_binary,
     split_fields,
@@ -23,6 +27,7 @@ from protrait.io.text import (
 )
 
 Variants: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[str]
+# A stated limit: every allele is held in memory, and scored in each group.
 MOST_ALLELES = 5_000_000
 
 _Rows = Iterable[tuple[str, list[str]]]
@@ -33,8 +38,6 @@ _HEADINGS = {
     "alt": ("alt", "alternate", "alternative", "altallele", "alternateallele", "alternativeallele"),
     "id": ("id", "rsid", "snp", "snpid", "variant", "variantid", "name"),
 }
-_MISSING = frozenset({"", ".", "NA", "NAN", "<NA>", "NONE", "N/A", "#N/A", "NULL"})
-_MOST_TITLE_ROWS = 30
 _NAME = re.compile(r"(\S+?)[:_-]([\d,]+)[:_ -](?:([A-Z]+)[:_>/-])?([A-Z]+(?:,[A-Z]+)*)", re.IGNORECASE)
 
 
@@ -83,12 +86,12 @@ def _file_rows(path: Path) -> _Rows:
         if file.read(4) == b"BCF\x02":
             return _bcf_rows(path)
     lines = (entry for entry in numbered_lines(path) if not entry[1].startswith(("##", '"##')))
-    top = list(islice(lines, _MOST_TITLE_ROWS))
+    top = list(islice(lines, SAMPLE_LINES))
     if not top:
         raise ValueError(f"{path} is empty, but for any comments.")
     # The header decides, since a VCF's INFO is full of semicolons and commas.
     fitting = (each for _, line in top for each in SEPARATORS if _columns(split_fields(line, each)))
-    separator = next(fitting, None) or find_separator([line for _, line in top])
+    separator = next(fitting, "\t")
     return ((f"{path}, line {number}", split_fields(line, separator)) for number, line in chain(top, lines))
 
 
@@ -122,7 +125,7 @@ def _alleles(rows: _Rows) -> Iterator[tuple[str, str, int, str, str]]:
 
 
 def _below_header(rows: Iterator[tuple[str, list[str]]]) -> tuple[list[str], dict[str, int], _Rows]:
-    top = list(islice(rows, _MOST_TITLE_ROWS))
+    top = list(islice(rows, SAMPLE_LINES))
     for index, (_, header) in enumerate(top):
         if columns := _columns(header):
             body = top[index + 1 :]
@@ -155,7 +158,7 @@ def _bases(allele: str) -> str:
 
 
 def _unless_missing(value: str) -> str:
-    return "" if value.upper() in _MISSING else value
+    return "" if value.lower() in MISSING or value in (".", "<NA>") else value
 
 
 def _position(row: dict[str, str], where: str) -> int:
