@@ -18,8 +18,8 @@ from protrait._cache import cache_folder
 
 logger = logging.getLogger(__name__)
 
-# What pyfaidx, and the gzip readers below it, raise on a damaged file.
-_UNREADABLE = (pyfaidx.FastaIndexingError, ValueError, RuntimeError, AssertionError, struct.error, zlib.error)
+# What Biopython's BGZF reader and gzip raise on a damaged file.
+_DAMAGED = (ValueError, RuntimeError, AssertionError, EOFError, struct.error, zlib.error, gzip.BadGzipFile)
 
 
 class Fasta:
@@ -67,7 +67,7 @@ def _index(path: Path, folder: Path) -> None:
             if not _indexes_as_is(path, draft):
                 _write_tidy_copy(path, draft)
                 _open(path, draft).close()
-        except (*_UNREADABLE, EOFError, gzip.BadGzipFile) as error:
+        except (pyfaidx.FastaIndexingError, pyfaidx.UnsupportedCompressionFormat, *_DAMAGED) as error:
             raise ValueError(
                 f"Cannot read {path} as a FASTA file: {str(error).replace(str(draft / 'tidy.fa'), 'it')} "
                 "Download it again, or rewrap it with `seqkit seq -w 60`."
