@@ -12,6 +12,7 @@ import anndata as ad
 import mudata
 import numpy as np
 import pytest
+import zarr
 from mudata import MuData
 from scipy import sparse
 
@@ -55,6 +56,8 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def snapshots(tmp_path):
     def remaining():
+        # Zarr's own thread may hold its last request until the next one.
+        zarr.group()
         gc.collect()
         return list(tmp_path.glob("cache/snapshots/*"))
 

@@ -60,7 +60,7 @@ def _open(path: Path, folder: Path) -> pyfaidx.Faidx:
 
 def _index(path: Path, folder: Path) -> None:
     _check_compression(path)
-    logger.info("Indexing %s. This is done once, and takes about a minute for a mammal.", path)
+    logger.info("Indexing %s. This is done once, and may take two minutes for a mammal.", path)
     with TemporaryDirectory(dir=folder.parent) as scratch:
         (draft := Path(scratch, "index")).mkdir()
         try:
@@ -96,7 +96,7 @@ def _write_tidy_copy(path: Path, folder: Path) -> None:
     opener = gzip.open if _is_named_as_packed(path) else open
     with opener(path, "rt", encoding="utf-8", errors="replace") as file:
         lines = filter(None, (line.lstrip("\ufeff").rstrip() for line in file))
-        with (folder / "tidy.fa").open("w", encoding="ascii", errors="replace") as copy:
+        with (folder / "tidy.fa").open("w", encoding="utf-8") as copy:
             copy.writelines(f"{line}\n" for line in dropwhile(lambda line: line[0] in "#;", lines))
 
 

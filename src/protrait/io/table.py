@@ -39,9 +39,8 @@ def read_table(path: Path, *, cells: str | None, decimal: str | None) -> AnnData
         if not layout.count_columns:
             raise ValueError("none of its columns holds numbers.")
         parser = RowParser(layout, separator, decimal)
-        body = _without_notes(
-            (each for each in chain(head, lines) if each[0] > layout.header_line), separator
-        )
+        below = (entry for entry in chain(head, lines) if entry[0] > layout.header_line)
+        body = _without_notes(below, separator)
         block_rows = CHUNK_ENTRIES // max(len(line) for _, line in head) + 1
         texts, blocks = [], []
         while block := list(islice(body, block_rows)):

@@ -1,6 +1,6 @@
 """Variants from a VCF, a table or their names, as one row for each alternative allele.
 
-cyvcf2 reads BCF only, as it is an optional extra and tables need this code anyway.
+cyvcf2 is used for BCF alone: it is an optional extra, and a VCF is one more table to this code.
 """
 
 import re
