@@ -148,6 +148,12 @@ def test_genes_and_peaks_in_one_plain_list_are_parted(tmp_path):
     assert list(mdata["rna"].var_names) == ["A", "orf_1_2", "C"] and list(mdata["atac"].var_names) == IDS[3:]
 
 
+def test_a_gene_s_interval_is_written_in_plain_numbers(tmp_path):
+    features = "ENSG1\tA\tGene Expression\tchr1\t1e+05\t100500.0\nENSG2\tB\tGene Expression\t\t-1\t-1\n"
+    adata = pt.read(write_folder(tmp_path, COUNTS[:, :2], {"features.tsv": features}))
+    assert list(adata.var["interval"]) == ["chr1:100000-100500", "NA"]
+
+
 def test_mtx_values_are_never_cut_short(tmp_path):
     matrix = write_folder(tmp_path, COUNTS, {"genes.tsv": "\n".join("ABCDE")}) / "matrix.mtx"
     head = "\ufeff%%MatrixMarket matrix coordinate integer general\n%a,b\n5 4 2\n1 1 1e+05\n"

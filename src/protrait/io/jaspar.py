@@ -29,11 +29,9 @@ def find_motifs(names: Iterable[str], taxon: str = "vertebrates") -> list[Motif]
 
     A name that several matrices share means the one with the lowest ID.
     """
-    known = _spellings(taxon)
-    motifs = []
+    known, motifs = _spellings(taxon), []
     for name in names:
-        key = str(name).strip().casefold()
-        if key not in known:
+        if (key := str(name).strip().casefold()) not in known:
             raise KeyError(f"JASPAR CORE has no motif {name!r} for {taxon}. {_advice(key, taxon)}")
         motifs.append(known[key])
     return motifs
@@ -48,10 +46,8 @@ def _advice(key: str, taxon: str) -> str:
         known[match].id if known[match].id.casefold().startswith(match) else known[match].name
         for match in dimers[:3] + get_close_matches(key, known, n=4)
     )
-    elsewhere = [other for other in _rows() if key in _spellings(other)]
-    advice = (
-        f"Near matches: {', '.join(near)}." if near else "Give a factor's name, a matrix ID or a motif file."
-    )
+    elsewhere = [other for other in _catalogue() if key in _spellings(other)]
+    advice = f"Near matches: {', '.join(near)}." if near else "Give a factor's name, a matrix ID or a file."
     return advice + (f" It is known in {', '.join(elsewhere)}; see `taxon=`." if elsewhere else "")
 
 
@@ -64,21 +60,17 @@ def _spellings(taxon: str) -> dict[str, Motif]:
     return known
 
 
-@cache
 def _ranked_motifs(taxon: str) -> list[tuple[Motif, int]]:
-    if taxon not in _rows():
-        raise ValueError(f"`taxon` must be one of {list(_rows())}, got {taxon!r}.")
-    return [
-        (Motif(matrix_id, name, np.array(counts.split(), dtype=float).reshape(-1, 4), family), int(rank))
-        for matrix_id, name, family, rank, counts in _rows()[taxon]
-    ]
+    if taxon not in _catalogue():
+        raise ValueError(f"`taxon` must be one of {list(_catalogue())}, got {taxon!r}.")
+    return _catalogue()[taxon]
 
 
 @cache
-def _rows() -> dict[str, list[list[str]]]:
-    by_taxon: dict[str, list[list[str]]] = {}
+def _catalogue() -> dict[str, list[tuple[Motif, int]]]:
+    by_taxon: dict[str, list[tuple[Motif, int]]] = {}
     with gzip.open(_TABLE, "rt", encoding="utf-8") as table:
-        next(table)
-        for taxon, *row in csv.reader(table, delimiter="\t"):
-            by_taxon.setdefault(taxon, []).append(row)
+        for taxon, matrix_id, name, family, rank, counts in list(csv.reader(table, delimiter="\t"))[1:]:
+            motif = Motif(matrix_id, name, np.array(counts.split(), dtype=float).reshape(-1, 4), family)
+            by_taxon.setdefault(taxon, []).append((motif, int(rank)))
     return by_taxon

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from protrait.io.text import MISSING, split_fields
+from protrait.io.text import MISSING, find_separator, split_fields
 
 _NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,' \u00a0\u202f]*(?:e[-+]?\d+)?|inf)", re.IGNORECASE)
 _NAMES_HEADING = re.compile(
@@ -12,35 +12,28 @@ _NAMES_HEADING = re.compile(
     re.IGNORECASE,
 )
 # Columns of numbers that describe a feature, as featureCounts and peak callers write them.
-_NUMERIC_NOTES = frozenset(
-    {"chr", "chrom", "seqnames", "start", "end", "length", "width", "entrez", "entrezid"}
-)
+_NUMERIC_NOTES = {"chr", "chrom", "seqnames", "start", "end", "length", "width", "entrez", "entrezid"}
 # Up to this many columns, a line above the header and as wide as it is a title, not a second header.
 _NARROW = 4
 
 
-@dataclass(frozen=True)
-class Layout:
-    """`headings` has one entry per column. Columns that hold no counts are listed in `text_columns`."""
+class Layout(NamedTuple):
+    """`headings` has one entry for each column, which holds either text or counts."""
 
+    separator: str
     header_line: int
     headings: list[str]
     text_columns: list[int]
-
-    @property
-    def count_columns(self) -> list[int]:
-        """The columns that hold counts."""
-        return sorted(set(range(len(self.headings))) - set(self.text_columns))
+    count_columns: list[int]
 
 
-def find_layout(lines: list[tuple[int, str]], separator: str) -> Layout:
+def find_layout(lines: list[tuple[int, str]]) -> Layout:
     """Work the layout out from the first lines, which may start with titles."""
+    separator = find_separator([line for _, line in lines])
     rows = {number: split_fields(line, separator) for number, line in lines}
     widths = Counter(len(fields) for fields in rows.values() if len(fields) > 1 and _has_counts(fields))
     if not widths:
-        raise ValueError(
-            "its first lines hold no rows of numbers, split by tabs, commas, semicolons or spaces."
-        )
+        raise ValueError("it starts with no rows of numbers, split by tabs, commas, semicolons or spaces.")
     width = max(widths, key=lambda size: (widths[size], size))
     header_line = _header_line(rows, width)
     body = [fields for number, fields in rows.items() if number > header_line and len(fields) > 1]
@@ -51,8 +44,10 @@ def find_layout(lines: list[tuple[int, str]], separator: str) -> Layout:
     if len(headings) == width - 1:
         is_last = dict(lines)[header_line].endswith(separator) and not _is_value(body[0][-1])
         headings = [*headings, ""] if is_last and _is_value(body[0][0]) else ["", *headings]
-    body = [fields + [""] * (len(headings) - len(fields)) for fields in body]
-    return Layout(header_line, headings, _text_columns(headings, body))
+    texts = _text_columns(headings, [fields + [""] * (len(headings) - len(fields)) for fields in body])
+    if len(texts) == len(headings):
+        raise ValueError("none of its columns holds numbers.")
+    return Layout(separator, header_line, headings, texts, sorted(set(range(len(headings))) - set(texts)))
 
 
 def _is_value(field: str) -> bool:
@@ -74,20 +69,14 @@ def _header_line(rows: dict[int, list[str]], width: int) -> int:
         # A title may split into many words, but seldom into just as many as the header has.
         above = [number for number in above if len(rows[number]) <= width] or above
         if len(above) > 1:
-            raise ValueError(
-                f"lines {above[0]} and {above[1]} could each be the header; keep only the one of names."
-            )
+            raise ValueError(f"lines {above[0]} and {above[1]} could each be the header; keep just one.")
     if above:
         return above[-1]
     corner, *names = rows[first_counts]
-    is_numbering = len(names) > 2 and names in (
-        [str(i + first) for i in range(len(names))] for first in (0, 1)
-    )
+    is_numbering = len(names) > 2 and any(names == [str(i + n) for i in range(len(names))] for n in (0, 1))
     if is_numbering or _NAMES_HEADING.fullmatch(corner) or len(names) == width - 2:
         return first_counts
-    raise ValueError(
-        f"line {first_counts} holds counts, but no header above it names all {width} columns; add one."
-    )
+    raise ValueError(f"line {first_counts} holds counts, but no header names all {width} columns; add one.")
 
 
 def _text_columns(headings: list[str], body: list[list[str]]) -> list[int]:

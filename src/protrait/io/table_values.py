@@ -17,14 +17,11 @@ _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 class RowParser:
-    """Reads blocks of lines: plain ones in C, and the others field by field.
+    """Reads blocks of lines: plain ones with NumPy, and the others field by field."""
 
-    `guessed_decimal` is a value such as 1.520 that was read as a fraction, while nothing proves it one.
-    """
-
-    def __init__(self, layout: Layout, separator: str, decimal: str | None) -> None:
-        self._layout, self._separator, self._decimal = layout, separator, decimal
-        self._count_columns = layout.count_columns
+    def __init__(self, layout: Layout, decimal: str | None) -> None:
+        self._layout, self._separator, self._decimal = layout, layout.separator, decimal
+        # A value such as 1.520 that was read as a fraction, while nothing proves it one.
         self.guessed_decimal: str | None = None
 
     def parse(self, lines: list[tuple[int, str]]) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +34,8 @@ class RowParser:
         texts: list[str] = []
 
         def set_aside(text: str) -> int:
-            texts.append(text)
+            # NumPy keeps the quotes if a space comes before them.
+            texts.append(re.sub(r'^"(.*)"$', r"\1", text.strip()))
             return 0
 
         # Before 2.3, NumPy only warns as it cuts a fraction to an integer.
@@ -53,11 +51,11 @@ class RowParser:
             )
         if values.shape != (len(lines), len(self._layout.headings)):
             raise ValueError("The rows are short or long, or an open quote joined them.")
-        return np.array(texts, object).reshape(len(lines), -1), values.take(self._count_columns, axis=1)
+        return np.array(texts, object).reshape(len(lines), -1), values.take(self._layout.count_columns, 1)
 
     def _parse_fields(self, lines: list[tuple[int, str]]) -> tuple[np.ndarray, np.ndarray]:
         fields = np.array([self._split(*entry) for entry in lines], dtype=object)
-        written = fields[:, self._count_columns]
+        written = fields[:, self._layout.count_columns]
         codes, spellings = pd.factorize(written.ravel())
         self._decimal = self._decimal or next(filter(None, map(_decimal_mark, spellings)), None)
         if self._decimal == ".":
@@ -68,7 +66,7 @@ class RowParser:
                 values[code] = self._number(text)
             except ValueError as error:
                 row, column = divmod(int(np.argmax(codes == code)), written.shape[1])
-                heading = self._layout.headings[self._count_columns[column]]
+                heading = self._layout.headings[self._layout.count_columns[column]]
                 raise ValueError(f"line {lines[row][0]:,} has {text!r} under {heading!r}, {error}") from None
         return fields[:, self._layout.text_columns], values[codes].reshape(written.shape)
 

@@ -13,33 +13,26 @@ from scipy import sparse
 
 from protrait.io.tenx import GENES, by_modality
 
-_MATRIX_PARTS = ("data", "indices", "indptr", "shape", "barcodes")
+_COLUMNS = {"id": "gene_ids", "feature_type": "feature_types"}
 
 
 def read(path: Path, *, genome: str | None) -> AnnData | MuData:
     """Read every feature, of all genomes or of one."""
     with h5py.File(path) as file:
         # Before version 3, each genome has a group of its own.
-        groups = {
-            name: group
-            for name, group in file.items()
-            if isinstance(group, h5py.Group) and all(part in group for part in _MATRIX_PARTS)
-        }
-        if not groups:
+        names = [name for name in file if f"{name}/barcodes" in file and f"{name}/indptr" in file]
+        if not names:
             raise ValueError(f"{path} holds neither a 10x matrix nor an AnnData, only {list(file)[:10]}.")
-        if genome in groups:
-            groups = {genome: groups[genome]}
+        groups = {name: file[name] for name in ([genome] if genome in names else names)}
         barcodes, *others = (_strings(group["barcodes"]) for group in groups.values())
         if any(other != barcodes for other in others):
-            raise ValueError(
-                f"The genomes in {path} list different cells; pass `genome=` as one of {list(groups)}."
-            )
+            raise ValueError(f"The genomes in {path} list different cells; pass `genome=` as one of {names}.")
         try:
             features = pd.concat([_features(group, name) for name, group in groups.items()])
-            matrices = [_counts(group) for group in groups.values()]
+            counts, *more = map(_counts, groups.values())
         except (KeyError, OSError, ValueError) as error:
             raise ValueError(f"The 10x matrix in {path} is damaged ({error}); download it again.") from error
-    counts = matrices[0] if len(matrices) == 1 else sparse.hstack(matrices, format="csr")
+    counts = sparse.hstack([counts, *more], format="csr") if more else counts
     if genome is not None:
         genomes = features.get("genome", pd.Series("", features.index))
         if genome not in set(genomes):
@@ -51,9 +44,8 @@ def read(path: Path, *, genome: str | None) -> AnnData | MuData:
 
 
 def _counts(group: h5py.Group) -> sparse.csr_matrix:
-    n_features, n_cells = map(int, group["shape"][:])
     arrays = tuple(group[part][:] for part in ("data", "indices", "indptr"))
-    counts = sparse.csr_matrix(arrays, shape=(n_cells, n_features))
+    counts = sparse.csr_matrix(arrays, shape=tuple(map(int, group["shape"][:][::-1])))
     counts.check_format(full_check=True)
     counts.sum_duplicates()
     return counts
@@ -63,17 +55,12 @@ def _features(group: h5py.Group, genome: str) -> pd.DataFrame:
     if "features" not in group:
         columns = {"gene_ids": _strings(group["genes"]), "feature_types": GENES, "genome": genome}
         return pd.DataFrame(columns, index=_strings(group["gene_names"]))
-    table = group["features"]
-    names = _strings(table["name"])
-    renamed = {"id": "gene_ids", "feature_type": "feature_types"}
-    columns = {
-        renamed.get(key, key): _strings(column)
-        for key, column in table.items()
-        if key not in ("name", "_all_tag_keys")
-        and getattr(column, "shape", None) == (len(names),)
-        and h5py.check_string_dtype(column.dtype)
-    }
-    return pd.DataFrame({"feature_types": GENES} | columns, index=names)
+    names, columns = _strings(group["features/name"]), {"feature_types": GENES}
+    for key, column in group["features"].items():
+        is_text = getattr(column, "shape", None) == (len(names),) and h5py.check_string_dtype(column.dtype)
+        if is_text and key not in ("name", "_all_tag_keys"):
+            columns[_COLUMNS.get(key, key)] = _strings(column)
+    return pd.DataFrame(columns, index=names)
 
 
 def _strings(dataset: h5py.Dataset) -> list[str]:

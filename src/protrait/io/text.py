@@ -1,6 +1,6 @@
-"""Open text files, and find the separator and the first rows of a table.
+"""Lines, fields and coordinates of the text files that people write.
 
-`csv.Sniffer` picks the wrong separator below a title, and CleverCSV takes longer than reading a wide table.
+`csv.Sniffer` misses the separator below a title, and CleverCSV takes seconds over a wide table.
 """
 
 import csv
@@ -9,8 +9,7 @@ import io
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, cast
 
@@ -56,7 +55,7 @@ def split_fields(line: str, separator: str) -> list[str]:
             fields = [line]
     else:
         fields = line.split(None if separator == " " else separator)
-    fields = [field.strip() for field in fields]
+    fields = list(map(str.strip, fields))
     while fields and not fields[-1]:
         fields.pop()
     return fields
@@ -77,7 +76,13 @@ def whole_number(text: str) -> int | None:
     return round(float(text.replace(",", ".")))
 
 
-def _find_separator(lines: list[str]) -> str:
+def peak_name(fields: Sequence[str]) -> str | None:
+    """Join a contig, a start and an end as `chrom:start-end`; None if the fields start with other things."""
+    ends = [whole_number(field) for field in fields[1:3]]
+    return "{}:{}-{}".format(fields[0], *ends) if len(ends) == 2 and fields[0] and None not in ends else None
+
+
+def find_separator(lines: list[str]) -> str:
     """Return the separator that splits the most lines into the same number of fields, two or more."""
 
     def agreement(separator: str) -> float:
@@ -88,13 +93,3 @@ def _find_separator(lines: list[str]) -> str:
         return agreeing * {" ": 0.3, ",": 0.8}.get(separator, 1)
 
     return max(SEPARATORS, key=agreement)
-
-
-def open_table(path: Path, *, comments: tuple[str, ...] = ()) -> tuple[str, Iterator[tuple[int, str]]]:
-    """Return a table's separator and numbered lines, less blank ones and those that start with a comment.
-
-    Titles and headers stay in: only the caller knows what a row of its data looks like.
-    """
-    lines = (entry for entry in numbered_lines(path) if not entry[1].startswith(comments))
-    head = list(islice(lines, SAMPLE_LINES))
-    return _find_separator([line for _, line in head]), chain(head, lines)

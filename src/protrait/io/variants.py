@@ -1,11 +1,11 @@
 """Variants from a VCF, a table or their names, as one row for each alternative allele.
 
-cyvcf2 is used for BCF alone: it is an optional extra, and a VCF is one more table to this code.
+pandas guesses no separator below a title, and cyvcf2 is an optional extra, which only BCF needs.
 """
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
@@ -30,7 +30,8 @@ Variants: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[str]
 # A stated limit: every allele is held in memory, and scored in each group.
 MOST_ALLELES = 5_000_000
 
-_Rows = Iterable[tuple[str, list[str]]]
+# Where each row stands, for messages, and its fields.
+_Rows = Iterator[tuple[str, list[str]]]
 _HEADINGS = {
     "chrom": ("chrom", "chr", "chromosome", "contig", "seqnames", "chrname"),
     "pos": ("pos", "position", "bp", "basepairlocation", "chrpos"),
@@ -46,15 +47,7 @@ def read_variants(variants: Variants) -> pd.DataFrame:
 
     `ref` is empty where the input gives none.
     """
-    if isinstance(variants, pd.DataFrame):
-        rows = _frame_rows(variants)
-    elif isinstance(variants, str) and _NAME.fullmatch(variants) and not Path(variants).exists():
-        rows = _named_rows([variants])
-    elif isinstance(variants, str | PathLike):
-        rows = _file_rows(Path(variants).expanduser())
-    else:
-        rows = _named_rows(variants)
-    alleles = list(islice(_alleles(rows), MOST_ALLELES + 1))
+    alleles = list(islice(_alleles(_rows(variants)), MOST_ALLELES + 1))
     if not alleles:
         source = variants if isinstance(variants, str | PathLike) else "the input"
         raise ValueError(f"There are no variants in {source}.")
@@ -63,19 +56,21 @@ def read_variants(variants: Variants) -> pd.DataFrame:
     return pd.DataFrame(alleles, columns=["variant", "chrom", "pos", "ref", "alt"])
 
 
-def _frame_rows(frame: pd.DataFrame) -> _Rows:
-    yield "the table's columns", [str(column) for column in frame.columns]
-    for label, *values in frame.itertuples(name=None):
-        yield f"row {label!r}", ["" if value is None else str(value).strip() for value in values]
-
-
-def _named_rows(names: Iterable[str]) -> _Rows:
-    yield "the names", ["chrom", "pos", "ref", "alt"]
-    for name in names:
-        match = _NAME.fullmatch(str(name).strip())
-        if match is None:
-            raise ValueError(f"{name!r} is not a variant such as 'chr1:1000:A:G'.")
-        yield repr(name), [part or "" for part in match.groups()]
+def _rows(variants: Variants) -> _Rows:
+    if isinstance(variants, str) and _NAME.fullmatch(variants) and not Path(variants).exists():
+        variants = [variants]
+    if isinstance(variants, str | PathLike):
+        yield from _file_rows(Path(variants).expanduser())
+    elif isinstance(variants, pd.DataFrame):
+        yield "the table's columns", list(map(str, variants.columns))
+        for label, *values in variants.itertuples(name=None):
+            yield f"row {label!r}", ["" if value is None else str(value).strip() for value in values]
+    else:
+        yield "the names", ["chrom", "pos", "ref", "alt"]
+        for name in variants:
+            if not (match := _NAME.fullmatch(str(name).strip())):
+                raise ValueError(f"{name!r} is not a variant such as 'chr1:1000:A:G'.")
+            yield repr(name), list(match.groups(""))
 
 
 def _file_rows(path: Path) -> _Rows:
@@ -97,16 +92,13 @@ def _file_rows(path: Path) -> _Rows:
 
 def _bcf_rows(path: Path) -> _Rows:
     yield str(path), ["chrom", "pos", "id", "ref", "alt"]
-    records = import_extra("cyvcf2", extra="vcf").VCF(str(path), samples=[])
-    try:
+    with closing(import_extra("cyvcf2", extra="vcf").VCF(str(path), samples=[])) as records:
         for site in records:
             yield str(path), [site.CHROM, str(site.POS), site.ID or "", site.REF, ",".join(site.ALT) or "."]
-    finally:
-        records.close()
 
 
 def _alleles(rows: _Rows) -> Iterator[tuple[str, str, int, str, str]]:
-    header, columns, rows = _below_header(iter(rows))
+    header, columns, rows = _below_header(rows)
     for where, fields in rows:
         if fields == header or not any(fields) or fields[0].startswith("#"):
             continue
@@ -119,18 +111,21 @@ def _alleles(rows: _Rows) -> Iterator[tuple[str, str, int, str, str]]:
         chrom, ref, name = (_unless_missing(row.get(key, "")) for key in ("chrom", "ref", "id"))
         if not chrom or not row["alt"]:
             raise ValueError(f"At {where} the chromosome or the ALT allele is missing: {fields[:6]}.")
-        chrom, pos, ref = contig_name(chrom), _position(row, where), _bases(ref)
+        chrom, pos, ref = contig_name(chrom), whole_number(row["pos"]), _bases(ref)
+        # A VCF puts a breakend in a telomere at 0.
+        if pos is None or (pos == 0 and not set(row["alt"]) & set("[].")):
+            raise ValueError(f"At {where} the position is {row['pos']!r}, not a whole number counted from 1.")
         for alt in map(_bases, re.split("[,/;|]", _unless_missing(row["alt"]) or ".")):
             yield name or ":".join(filter(None, [chrom, str(pos), ref, alt])), chrom, pos, ref, alt
 
 
-def _below_header(rows: Iterator[tuple[str, list[str]]]) -> tuple[list[str], dict[str, int], _Rows]:
+def _below_header(rows: _Rows) -> tuple[list[str], dict[str, int], _Rows]:
     top = list(islice(rows, SAMPLE_LINES))
     for index, (_, header) in enumerate(top):
         if columns := _columns(header):
-            body = top[index + 1 :]
+            body, pos = top[index + 1 :], columns["pos"]
             # R leaves out the heading of the row names.
-            if body and all(_has_row_name(fields, header, columns) for _, fields in body):
+            if all(len(row) == len(header) + 1 and whole_number(row[pos + 1]) is not None for _, row in body):
                 header, columns = ["", *header], {key: place + 1 for key, place in columns.items()}
             return header, columns, chain(body, rows)
     raise ValueError(
@@ -147,25 +142,10 @@ def _columns(header: list[str]) -> dict[str, int]:
     return columns if {"chrom", "pos", "alt"} <= set(columns) else {}
 
 
-def _has_row_name(fields: list[str], header: list[str], columns: dict[str, int]) -> bool:
-    return len(fields) == len(header) + 1 and whole_number(fields[columns["pos"] + 1]) is not None
-
-
 def _bases(allele: str) -> str:
-    allele = allele.strip().upper()
     # R reads a column of nothing but T as logical.
-    return "T" if allele == "TRUE" else allele
+    return "T" if (bases := allele.strip().upper()) == "TRUE" else bases
 
 
 def _unless_missing(value: str) -> str:
     return "" if value.lower() in MISSING or value in (".", "<NA>") else value
-
-
-def _position(row: dict[str, str], where: str) -> int:
-    position = whole_number(row["pos"])
-    # A VCF puts a breakend in a telomere at 0.
-    if position is None or (position == 0 and not set(row["alt"]) & set("[].")):
-        raise ValueError(
-            f"At {where} the position is {row['pos']!r}; write it as a whole number, counted from 1."
-        )
-    return position
