@@ -320,7 +320,6 @@ def test_getters_ignore_order_storage_and_block_size_together(model, adata, form
         if form != "memory":
             getattr(moved, f"write_{form}")(tmp_path / f"{turn}.{form}")
             moved = pt.read(tmp_path / f"{turn}.{form}", backed=True)
-        monkeypatch.setattr("protrait.model.results._BLOCK_VALUES", int(rng.integers(15, 65)) * adata.n_vars)
         monkeypatch.setattr("protrait.data.counts.CHUNK_ENTRIES", int(rng.integers(1000, 4000)))
         assert_close(model.get_denoised(moved), denoised[cells][:, features])
         assert_close(model.get_latent_representation(moved), latent[cells])

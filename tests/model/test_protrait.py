@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.metrics import roc_auc_score
 
 import protrait as pt
@@ -123,6 +123,25 @@ def test_transform_batch_removes_the_batchs_own_offsets():
     assert common < 0.15 * own
 
 
+def test_sequence_tells_what_a_peaks_few_counts_cannot():
+    atac = pt.datasets.simulated_multiome(n_cells=90, n_peaks=2000, n_genes=50)["atac"]
+    truth, errors = (
+        pd.DataFrame(atac.layers["true_rate"]).groupby(atac.obs["cell_type"].to_numpy()).mean(),
+        [],
+    )
+    for use_sequence in False, True:
+        pt.PROTRAIT.setup_anndata(atac, use_sequence=use_sequence)
+        model = pt.PROTRAIT(atac)
+        model.train(2, enable_progress_bar=False)
+        found = model.get_denoised(groupby="cell_type").loc[truth.index].to_numpy()
+        ratios = np.log(-np.log1p(-found) / truth.to_numpy())
+        ratios -= ratios.mean(1, keepdims=True)
+        errors.append(ratios.var(0))
+    gains = errors[0] - errors[1]
+    # Without the prior, the two differ only by chance.
+    assert gains.mean() > 5 * stats.sem(gains)
+
+
 def test_a_gradient_stays_a_gradient():
     rng = np.random.default_rng(0)
     time = rng.uniform(-1, 1, 800)
@@ -207,13 +226,22 @@ def test_windows_of_any_length_equal_the_genomes(multiome, length):
 
 @pytest.mark.filterwarnings(NO_GAIN)
 def test_the_paper_preset_trains_cells_and_encoder_together(multiome, tmp_path):
-    atac = multiome["atac"][:100, :200].copy()
+    atac, rng = multiome["atac"][:100, :200].copy(), np.random.default_rng(0)
+    # Each of two types opens the peaks that are made of its own two bases.
+    types, kinds = np.arange(100) % 2, np.arange(200) % 2
+    atac.varm["sequence"] = (2 * kinds[:, None] + rng.integers(2, size=(200, 200)) + 1) % 4
+    atac.X = sparse.csr_matrix(
+        rng.random((100, 200)) < np.where(types[:, None] == kinds, 0.9, 0.1), dtype=np.float32
+    )
     pt.PROTRAIT.setup_anndata(atac)
-    small = {"width": 16, "n_filters": 16, "feed_forward": 16, "embedder_width": 8, "length": 200}
-    model = pt.PROTRAIT(atac, preset="paper", learning_rate=0.01, **small)
-    model.train(3, enable_progress_bar=False, accumulate_grad_batches=2)
-    losses = model.history["train_loss"]["train_loss"]
-    assert losses.iloc[-1] < losses.iloc[0] and model.get_latent_representation().shape == (100, 32)
+    small = {"width": 16, "n_filters": 16, "feed_forward": 16, "embedder_width": 8}
+    model = pt.PROTRAIT(atac, preset="paper", learning_rate=0.003, **small)
+    model.train(8, enable_progress_bar=False, accumulate_grad_batches=2)
+    # Training sees nine tenths of the open entries. Its loss is the entropy given the DNA, not that without.
+    without_dna, given_dna = stats.bernoulli(0.45).entropy(), stats.bernoulli([0.81, 0.09]).entropy().mean()
+    loss = model.history["train_loss"]["train_loss"].min()
+    assert loss == pytest.approx(given_dna, abs=(without_dna - given_dna) / 4)
+    assert model.get_latent_representation().shape == (100, 32)
     model.save(tmp_path)
     np.testing.assert_array_equal(pt.PROTRAIT.load(tmp_path, atac).predict("GATA"), model.predict("GATA"))
     with pytest.raises(ValueError, match="not in training"):

@@ -21,15 +21,15 @@ from protrait.atac.held_out import METRICS, HeldOutEntries, scrambled
 from protrait.atac.interfaces import CellWeights
 from protrait.atac.module import AccessibilityModule
 from protrait.atac.open_peaks import OpenPeaks
-from protrait.atac.peaks.effects import fit_batch_offsets, fit_peak_effects
+from protrait.atac.peaks.effects import PRIOR_PEAKS, PeakPrior, fit_batch_offsets
 from protrait.atac.peaks.sequences import Sequences
 from protrait.data.counts import CountMatrix
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.run import Runner, seeded
 from protrait.stats.held_out import Score
 
-_MOST_SCORED_PEAKS = 8192
 # Zeros are denoised at the depth at which a typical cell would show this share of the peaks.
+# At a real cell's depth, nearly every probability would look like 0 beside the observed 1s.
 _REFERENCE_SHARE = 0.15
 
 
@@ -64,7 +64,7 @@ class Fit:
         self.fitted_peaks = torch.ones(counts.shape[1])
         if sequences is not None:
             self.fitted_peaks[sequences.validation] = 0
-        self.scored_peaks = self.peak_order[self.fitted_peaks[self.peak_order] > 0][:_MOST_SCORED_PEAKS]
+        self.scored_peaks = self.peak_order[self.fitted_peaks[self.peak_order] > 0][:PRIOR_PEAKS]
 
     def train(self, max_epochs: int | None, runner: Runner) -> None:
         """Fill the module, or continue from what it holds."""
@@ -98,15 +98,17 @@ class Fit:
             prior_means = (predicted - predicted[present].mean(0)) * present[:, None]
 
         peaks = self.scored_peaks
-        effects = fit_peak_effects(seen.centroids, seen.peak_sums[peaks], prior_means[peaks], seed)
+        scored = seen.centroids, seen.peak_sums[peaks], prior_means[peaks]
+        prior = PeakPrior(*scored, seed)
+        effects = prior.posterior_means(*scored)
         self._score(seen.cells, predicted, effects, seen.peak_sums[:, -1])
-        every_peak, peaks = torch.ones_like(self.fitted_peaks), self.peak_order
+        every_peak = torch.ones_like(self.fitted_peaks)
         final = fit_embedding(
             self.matrix, every_peak, order, n_latent=n_latent, seed=seed, start=seen, like=seen.cells.w
         )
-        effects = fit_peak_effects(final.centroids, final.peak_sums[peaks], prior_means[peaks], seed)
+        effects = prior.posterior_means(final.centroids, final.peak_sums, prior_means)
         module.embedder = final.embedder
-        self._keep(final.cells, final.centroids, effects[peaks.argsort()])
+        self._keep(final.cells, final.centroids, effects)
 
     def _predicted(self, n_latent: int) -> Tensor:
         """Return z from sequence alone, and 0 for peaks without sequence."""

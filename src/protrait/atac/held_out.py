@@ -13,7 +13,9 @@ from protrait.stats.held_out import Score, aurocs, multinomial_bits
 
 METRICS = ("auroc_cell", "auroc_peak", "sequence_bits", "denoising_bits")
 
+# Scores are taken on a dense matrix of these cells, so their cost ignores the size of the data.
 _MOST_CELLS = 2048
+# A tenth leaves the scored fit nearly as deep as the final one.
 _HIDDEN_EVERY = 10
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from protrait.data.design import Design
 from protrait.data.memory import require_memory
 
-# About this many stored values are in memory at a time.
+# Values in memory at a time: 64 MB with their indices, and enough that a read's overhead does not show.
 CHUNK_ENTRIES = 2**23
 
 

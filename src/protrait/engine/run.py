@@ -16,7 +16,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from protrait.engine.callbacks import AtomicCheckpoints, SameJob, StepBar
+from protrait.engine.callbacks import JobCheckpoints, StepBar
 from protrait.engine.plan import TrainingPlan
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def run_plan(
     if devices == "auto":
         # Lightning would start a process on every GPU, which re-runs the user's script unasked.
         devices = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if accelerator in ("gpu", "cuda") and _has_fast_bf16():
+    # By default torch counts emulated bfloat16, which is slower than float32.
+    if accelerator in ("gpu", "cuda") and torch.cuda.is_available() and torch.cuda.is_bf16_supported(False):
         trainer_kwargs.setdefault("precision", "bf16-mixed")
 
     callbacks = _as_list(trainer_kwargs.pop("callbacks", None))
@@ -55,41 +56,33 @@ def run_plan(
     if checkpoint_dir is not None:
         # Each call of `train` has a file of its own, so that a script with several resumes them all.
         name = f"after_{earlier_epochs}_epochs.ckpt" if earlier_epochs else "last.ckpt"
-        same_job, last = SameJob(job), Path(checkpoint_dir).expanduser() / name
+        last = Path(checkpoint_dir).expanduser() / name
         last.parent.mkdir(parents=True, exist_ok=True)
-        if last.exists():
-            same_job.check(last)
-            checkpoint = last
-        saver = ModelCheckpoint(
-            last.parent, last.stem, save_on_train_epoch_end=True, enable_version_counter=False
+        checkpoint = last if last.exists() else None
+        callbacks.append(
+            ModelCheckpoint(
+                last.parent, last.stem, save_on_train_epoch_end=True, enable_version_counter=False
+            )
         )
-        callbacks += [same_job, saver]
-        plugins.append(AtomicCheckpoints())
+        plugins.append(JobCheckpoints(job))
     settings = {
         "logger": False,
         "enable_model_summary": False,
         "enable_checkpointing": any(isinstance(callback, ModelCheckpoint) for callback in callbacks),
         "use_distributed_sampler": False,
         "benchmark": False,
+        "callbacks": callbacks,
+        "plugins": plugins,
         **trainer_kwargs,
     }
 
     with _quiet_lightning(), _own_interrupts(), torch.random.fork_rng(devices=[]):
-        trainer = Trainer(
-            max_epochs=plan.max_epochs,
-            accelerator=accelerator,
-            devices=devices,
-            callbacks=callbacks,
-            plugins=plugins,
-            **settings,
-        )
+        trainer = Trainer(accelerator=accelerator, devices=devices, max_epochs=plan.max_epochs, **settings)
         try:
-            trainer.fit(plan.train(), ckpt_path=checkpoint, weights_only=True)
+            trainer.fit(plan.train(), ckpt_path=checkpoint)
         except (KeyboardInterrupt, SystemExit) as stop:
             # Lightning turns Ctrl-C into an exit; a SIGTERM must stay one.
-            if not isinstance(stop, KeyboardInterrupt) and not isinstance(
-                stop.__context__, KeyboardInterrupt
-            ):
+            if not any(isinstance(each, KeyboardInterrupt) for each in (stop, stop.__context__)):
                 raise
             logger.warning("Training was interrupted; the model keeps its best weights so far.")
         finally:
@@ -117,11 +110,6 @@ def is_writer() -> bool:
     """Whether this process writes results: under DDP, only the first does."""
     distributed = torch.distributed
     return not (distributed.is_available() and distributed.is_initialized() and distributed.get_rank() > 0)
-
-
-def _has_fast_bf16() -> bool:
-    # By default torch counts emulation, which is slower than float32.
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _as_list(items: Any) -> list:

@@ -34,6 +34,7 @@ from protrait.stats.neighbors import connectivities, nearest_neighbors
 
 logger = logging.getLogger(__name__)
 
+# As in `tl.cluster` and scanpy.
 _N_NEIGHBORS = 15
 
 

@@ -6,16 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from protrait.data import counts
 from protrait.data.memory import require_memory
 
 Blocks = Iterable[tuple[slice, np.ndarray]]
 
-_BLOCK_VALUES = 2**23
-
 
 def block_rows(n_columns: int) -> int:
     """Return how many dense rows to work on at a time."""
-    return max(_BLOCK_VALUES // max(n_columns, 1), 1)
+    return max(counts.CHUNK_ENTRIES // max(n_columns, 1), 1)
 
 
 def stack(blocks: Blocks, shape: tuple[int, int], *, ways_out: str) -> np.ndarray:

@@ -4,11 +4,13 @@ import torch
 
 from protrait.stats.kmeans import cluster_means
 
-_MOST_CELLS = 4000
-_FEWEST_PER_BATCH = 300
+# A mean shift needs no more cells than this on either side, and the cost is its square.
+_MOST_CELLS = 1000
+# With more neighbours, a small type that one batch alone holds finds partners in other types.
 _N_NEIGHBOURS = 10
+# Mutual neighbours lie on the near edges of two groups, so a round closes only a part of the gap.
 _N_ROUNDS = 15
-# A batch with this many cells gets half of its estimated shift.
+# A batch with this many cells gets half of its estimated shift, or a tiny batch would lose its types.
 _PRIOR_CELLS = 3
 
 
@@ -26,9 +28,8 @@ def batch_shifts(scores: torch.Tensor, batches: torch.Tensor, n_batches: int) ->
     trust = sizes / (sizes + _PRIOR_CELLS)
     means = cluster_means(scores, batches)
     shifts[: len(means)] = means * trust[: len(means), None]
-    most = max(_MOST_CELLS // max(len(present), 3), _FEWEST_PER_BATCH)
-    own = {batch: (batches == batch).nonzero()[:most, 0] for batch in present}
-    others = {batch: (batches != batch).nonzero()[: _MOST_CELLS // 2, 0] for batch in present}
+    own = {batch: (batches == batch).nonzero()[:_MOST_CELLS, 0] for batch in present}
+    others = {batch: (batches != batch).nonzero()[:_MOST_CELLS, 0] for batch in present}
     for _ in range(_N_ROUNDS):
         for batch in present:
             cells, reference = (scores[rows] - shifts[batches[rows]] for rows in (own[batch], others[batch]))
@@ -40,7 +41,4 @@ def _gap(cells: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
     distances = torch.cdist(cells, reference)
     near, partners = distances.topk(min(_N_NEIGHBOURS, len(reference)), largest=False)
     reach = distances.topk(min(_N_NEIGHBOURS, len(cells)), dim=0, largest=False).values[-1]
-    mutual = near <= reach[partners]
-    # Far pairs join types that merely lack a better partner.
-    mutual &= near <= 1.5 * near[mutual].median()
-    return (cells[:, None] - reference[partners])[mutual].mean(0)
+    return (cells[:, None] - reference[partners])[near <= reach[partners]].mean(0)

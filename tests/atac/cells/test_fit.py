@@ -13,7 +13,7 @@ from protrait.atac.cells.spectrum import Residuals, pearson_weights
 from protrait.atac.held_out import HeldOutEntries, scrambled
 from protrait.atac.interfaces import CellWeights
 from protrait.atac.open_peaks import OpenPeaks
-from protrait.atac.peaks.effects import PeakLikelihood, fit_peak_effects
+from protrait.atac.peaks.effects import PeakLikelihood, PeakPrior
 from protrait.atac.peaks.windows import MAX_SHIFT, split_peaks
 from protrait.data import counts as counts_module
 from protrait.data.counts import CountMatrix
@@ -37,7 +37,6 @@ def summarise(cells):
 
 def test_products_equal_dense_ones_without_the_hidden_entries(monkeypatch):
     monkeypatch.setattr(counts_module, "CHUNK_ENTRIES", 30_000)
-    monkeypatch.setattr("protrait.atac.open_peaks._THREADED_ENTRIES", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     is_open, _ = three_types()
     batches = np.arange(300) % 2
@@ -80,15 +79,16 @@ def test_the_spectrum_is_that_of_the_dense_gram_matrix_without_its_diagonal():
     assert torch.linalg.svdvals(spectrum.cells[:, :2].T @ vectors[:, -2:]).min() > 0.999
 
 
-@pytest.mark.parametrize(("separation", "is_clumped"), [(0.0, False), (4.0, True)])
-def test_the_cell_prior_draws_clumps_only_where_there_are_some(separation, is_clumped):
+@pytest.mark.parametrize("separation", [0.0, 8.0])
+def test_the_cell_prior_draws_cells_to_their_own_type_and_makes_no_clumps_within_it(separation):
     generator = torch.Generator().manual_seed(0)
     truth = separation * torch.eye(4)[torch.arange(1500) % 4]
     noise = 0.5 + torch.rand(1500, generator=generator)
-    scores = truth + noise.sqrt()[:, None] * torch.randn(1500, 4, generator=generator)
-    prior = fit_cell_prior(scores, noise, generator)
-    assert (len(prior.means) > 2) == is_clumped
-    assert (prior(scores, noise)[0] - truth).square().mean() < 0.35 * (scores - truth).square().mean()
+    errors = noise.sqrt()[:, None] * torch.randn(1500, 4, generator=generator)
+    left = fit_cell_prior(truth + errors, noise, generator)(truth + errors, noise)[0] - truth
+    # No state is narrower than the median noise, so knowing the truth, the best rule keeps this of an error.
+    best = errors * (noise.median() / (noise.median() + noise))[:, None]
+    assert (left - best).square().mean() < 0.05 * best.square().mean()
 
 
 def test_the_cell_prior_leaves_a_cell_of_an_unknown_kind_where_it_is():
@@ -109,7 +109,7 @@ def test_centroids_stand_for_all_cells_and_keep_a_rare_group():
     ).sum(1)
     summed = torch.nn.functional.softplus(centroids.logits(effects)) @ centroids.sizes
     torch.testing.assert_close(summed, exact, rtol=0.02, atol=0)
-    assert len(centroids.sizes) <= 1024 and centroids.sizes[centroids.design[:, 0] > 1.8].sum() == 20
+    assert len(centroids.sizes) <= 1024 and centroids.sizes[centroids.weights[:, 0] > 1.8].sum() == 20
 
 
 def test_peak_effects_maximise_the_likelihood_and_the_learned_prior_beats_a_broad_one():
@@ -133,7 +133,10 @@ def test_peak_effects_maximise_the_likelihood_and_the_learned_prior_beats_a_broa
 
     np.testing.assert_allclose(broad[0], optimize.minimize(objective, np.zeros(4)).x, atol=1e-3)
     hint = torch.from_numpy(truth - truth.mean(0) + rng.normal(0, 0.3, truth.shape)).float()
-    learned, hinted = (fit_peak_effects(centroids, sums, each, 0) for each in (0 * hint, hint))
+    learned, hinted = (
+        PeakPrior(centroids, sums, each, 0).posterior_means(centroids, sums, each)
+        for each in (0 * hint, hint)
+    )
     errors = [np.square(each.numpy() - truth).mean() for each in (broad, learned, hinted)]
     assert errors[1] < 0.7 * errors[0] and errors[2] < 0.9 * errors[1]
 

@@ -8,11 +8,15 @@ from protrait.atac.cells.embedder import depth_basis, interpolated_depths
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.data.memory import require_memory
 
+# Over depths that span 1,000-fold, neighbouring knots differ by less than a factor of 1.6.
 _N_KNOTS = 16
+# The null's totals then match those of the cells and the peaks within a hundredth of a count.
 _N_ROUNDS = 20
+# About six float32 arrays of cells or peaks x basis columns are alive at once.
 _BYTES_PER_BASIS_ENTRY = 24
 # A batch's own rate for a peak counts half when this many of its cells should have the peak open.
-_BATCH_PRIOR_CELLS = 2.0
+# Unshrunken, a batch of a few cells would explain them away.
+BATCH_PRIOR_CELLS = 10.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class DepthNull:
         profiles = _seen(depths, rates)
 
         expected = knot_cells @ profiles
-        excess = (batch_totals - expected) * expected / (expected + _BATCH_PRIOR_CELLS)
+        excess = (batch_totals - expected) * expected / (expected + BATCH_PRIOR_CELLS)
         per_open_peak = excess / by_batch[:, len(knots) :].sum(1, keepdim=True).clamp(min=1) * (n_batches > 1)
         frequencies = totals / matrix.shape[0]
         depths /= depths[1:].log().mean().exp()

@@ -16,10 +16,12 @@ from protrait.atac.interfaces import CellWeights
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.stats.batch_alignment import batch_shifts
 
-_FEWEST_LATENT, _MOST_LATENT = 4, 32
-_SPARE_COMPONENTS, _MOST_SUBTYPES = 8, 8
-# Cells this far from the centre, relative to the median cell, start to be drawn towards a sphere.
-_SOFT_RADIUS = 1.4
+# A weak component just below the noise edge still helps a plot, and an encoder needs some outputs.
+_FEWEST_LATENT = 4
+# A peak's fit costs the square of this, and most sets stay well below it.
+_MOST_LATENT = 32
+# Dimensions added for rare subtypes, which the noise edge of all cells would hide.
+_MOST_SUBTYPES = 8
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,18 @@ def fit_embedding(
     """
     generator = torch.Generator().manual_seed(seed)
     null = DepthNull.fit(matrix, used)
-    depths, pearson = null.depths, pearson_weights(null.frequencies)
     # On this scale, an entry's residual has variance 1 at any depth.
-    pearson = pearson * depths.mean().sqrt()
-
-    def signal_of(spectrum: Spectrum) -> torch.Tensor:
-        leading = spectrum.cells[:, : max(spectrum.n_above_noise, 1)]
-        loadings = Residuals(matrix, null, pearson).transposed_dot(leading)
-        return signal_shares(loadings, null.frequencies, used)
+    depths, pearson = null.depths, pearson_weights(null.frequencies) * null.depths.mean().sqrt()
 
     if start is None:
-        n_components = min((n_latent or _MOST_LATENT) + _SPARE_COMPONENTS, matrix.shape[0])
+        n_components = min(max(n_latent or 0, _MOST_LATENT), matrix.shape[0])
         guess = torch.empty(matrix.shape[0], n_components)
         guess[order] = torch.randn(guess.shape, generator=generator)
+        # On a million cells the budget allows one round, which is too few from a random start.
         spectrum = Residuals(matrix, null, pearson * used).spectrum(guess, extra_rounds=3)
-        peak_signal = signal_of(spectrum)
+        leading = spectrum.cells[:, : max(spectrum.n_above_noise, 1)]
+        loadings = Residuals(matrix, null, pearson).transposed_dot(leading)
+        peak_signal = signal_shares(loadings, null.frequencies, used)
     else:
         spectrum, peak_signal = start.spectrum, start.peak_signal
     residuals = Residuals(matrix, null, pearson * used * peak_signal.sqrt())
@@ -106,9 +105,7 @@ def fit_embedding(
         scores[sample] * embedder.reliability, batches[sample], matrix.design.n_batches
     ) / embedder.reliability.clamp(min=1e-6)
     scores -= embedder.batch_shifts[batches]
-    embedder.prior = fit_cell_prior(
-        scores[sample], noise[sample], generator, like=start.embedder.prior if start else None
-    )
+    embedder.prior = fit_cell_prior(scores[sample], noise[sample], generator)
     states, gains = embedder.prior(scores, noise)
     _place_axes(embedder, states[sample], noise[sample], None if like is None else like[sample])
     embedding, lengths = embedder.to_sphere(states)
@@ -131,7 +128,7 @@ def _place_axes(
     """Centre the embedding, and turn it to match `like`."""
     # Cells that differ by less than their noise are not blown up to the sphere.
     typical = (states * embedder.reliability).square().sum(1).median()
-    embedder.radius = _SOFT_RADIUS * (typical + noise.median()).sqrt()
+    embedder.radius = (typical + noise.median()).sqrt()
     embedder.centre, embedder.rotation = torch.zeros(states.shape[1]), torch.eye(states.shape[1])
     embedding, _ = embedder.to_sphere(states)
     embedder.centre = embedding.mean(0)

@@ -1,76 +1,48 @@
 """Fits the mixture of cell states behind noisy scores (extreme deconvolution)."""
 
 import math
+from collections.abc import Iterator
 
 import torch
-from torch.nn import functional
+from torch import Tensor
 
 from protrait.atac.cells.embedder import BLOCK_CELLS, CellPrior
-from protrait.stats.kmeans import kmeans
+from protrait.stats.mixture import Mixture, Posterior, fit_mixture
 
+# Enough for a state of one cell in a thousand to have twenty.
 _MOST_CELLS = 20_000
-_STATE_COUNTS = (1, 4, 12, 32)
-_CELLS_PER_STATE = 30
-_N_ROUNDS = 12
-_HELD_OUT_EVERY = 5
+# With 12, a set of 16 types already loses in its label score.
+_MOST_STATES = 32
+# The prior chance of a kind of cell that has no state. Without that, such a cell is drawn to a wrong one.
 _STRAY_SHARE = 1e-3
 
 
-def fit_cell_prior(
-    scores: torch.Tensor, noise: torch.Tensor, generator: torch.Generator, *, like: CellPrior | None = None
-) -> CellPrior:
-    """Use as many states as `like` has, or else as held-out cells support, so that noise gets no clumps.
+def fit_cell_prior(scores: Tensor, noise: Tensor, generator: torch.Generator) -> CellPrior:
+    """Fit the states, and add a broad one that leaves very rare cells where they are.
 
-    The cells must be in random order. One more, broad state leaves very rare cells where they are.
+    The cells must be in random order.
     """
     scores, noise = scores[:_MOST_CELLS], noise[:_MOST_CELLS]
-    if like is not None:
-        prior = _fit(scores, noise, len(like.means) - 1, generator)
-    else:
-        held_out = torch.arange(len(scores)) % _HELD_OUT_EVERY == 1
-        counts = [n for n in _STATE_COUNTS if n == 1 or n * _CELLS_PER_STATE <= len(scores)]
-        prior = max(
-            (_fit(scores[~held_out], noise[~held_out], n_states, generator) for n_states in counts),
-            key=lambda fit: float(fit.by_state(scores[held_out], noise[held_out])[0].logsumexp(0).sum()),
-        )
-    stray = {
-        "log_shares": torch.tensor(math.log(_STRAY_SHARE)),
-        "means": scores.mean(0),
-        "variances": scores.square().sum(1).mean().clamp(min=noise.min()).expand(scores.shape[1]),
-        "axes": torch.eye(scores.shape[1]),
-    }
-    for name, value in stray.items():
-        setattr(prior, name, torch.cat([getattr(prior, name), value[None]]))
-    return prior
 
-
-def _fit(scores: torch.Tensor, noise: torch.Tensor, n_states: int, generator: torch.Generator) -> CellPrior:
-    n_latent, prior = scores.shape[1], CellPrior()
-    weights = functional.one_hot(kmeans(functional.normalize(scores), n_states, generator)).T.float()
-    doubt = torch.eye(n_latent) * 0.3 * noise.median() * weights.sum(1)[:, None, None]
-    moments = _moments(weights, scores.expand(len(weights), -1, -1), doubt)
-    for _ in range(_N_ROUNDS):
-        sizes, sums, squares = moments
-        sizes = sizes + 1e-3
-        prior.log_shares, prior.means = (sizes / sizes.sum()).log().float(), (sums / sizes[:, None]).float()
-        scatter = squares - sums[:, :, None] * sums[:, None] / sizes[:, None, None]
-        # A small state borrows the pooled covariance.
-        covariances = (scatter + n_latent * scatter.sum(0) / sizes.sum()) / (sizes + n_latent)[:, None, None]
-        variances, prior.axes = torch.linalg.eigh(covariances.float())
+    def as_prior(mixture: Mixture) -> CellPrior:
+        prior = CellPrior()
+        variances, prior.axes = torch.linalg.eigh(mixture.covariances)
+        prior.log_shares, prior.means = mixture.log_shares, mixture.means
         # Narrower states would press their cells into threads, which Louvain cuts into many clusters.
         prior.variances = variances.clamp(min=noise.median())
-        blocks = zip(scores.split(BLOCK_CELLS), noise.split(BLOCK_CELLS), strict=True)
-        parts = zip(*(_expected_moments(prior, *block) for block in blocks), strict=True)
-        moments = [torch.stack(part).sum(0) for part in parts]
-    return prior
+        return prior
 
+    def expectation(mixture: Mixture) -> Iterator[Posterior]:
+        prior = as_prior(mixture)
+        for block, block_noise in zip(scores.split(BLOCK_CELLS), noise.split(BLOCK_CELLS), strict=True):
+            log_joint, means, kept = prior.by_state(block, block_noise)
+            # Subnormal numbers would slow the products down many times.
+            responsibilities = log_joint.softmax(0).clamp(min=1e-12)
+            variance_sums = (responsibilities * block_noise)[:, None] @ kept
+            yield Posterior(responsibilities, means, prior.axes * variance_sums @ prior.axes.mT)
 
-def _expected_moments(prior: CellPrior, scores: torch.Tensor, noise: torch.Tensor) -> list[torch.Tensor]:
-    log_joint, states, kept = prior.by_state(scores, noise)
-    weights = log_joint.softmax(0).clamp(min=1e-12)
-    return _moments(weights, states, prior.axes * ((weights * noise)[:, None] @ kept) @ prior.axes.mT)
-
-
-def _moments(weights: torch.Tensor, states: torch.Tensor, doubt: torch.Tensor) -> list[torch.Tensor]:
-    weighted = states * weights[..., None]
-    return [moment.double() for moment in (weights.sum(1), weighted.sum(1), weighted.mT @ states + doubt)]
+    # The root of half the points is the usual rule of thumb for a number of clusters.
+    states = fit_mixture(scores, min(math.isqrt(len(scores) // 2) + 1, _MOST_STATES), expectation, generator)
+    broad = torch.eye(scores.shape[1]) * scores.square().sum(1).mean()
+    stray = Mixture(torch.tensor(math.log(_STRAY_SHARE)), scores.mean(0), broad)
+    return as_prior(Mixture(*(torch.cat([own, one[None]]) for own, one in zip(states, stray, strict=True))))

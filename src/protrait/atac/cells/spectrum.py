@@ -11,12 +11,15 @@ from torch.nn import functional
 
 from protrait.atac.cells.depth_null import DepthNull
 from protrait.atac.open_peaks import OpenPeaks
+from protrait.stats.noise_edge import NoiseEdge
 
-# The solver may touch about this many entries in all, within these numbers of rounds.
+# The solver reads at most about this many entries, so that its passes over a large file stay few.
 _ENTRY_BUDGET = 2e9
-_FEWEST_ROUNDS, _MOST_ROUNDS = 1, 25
+# Components within the noise never converge, and the others have by then.
+_MOST_ROUNDS = 25
+# In units of the noise edge; a component is then far nearer its exact value than its truth.
 _TOLERANCE = 0.03
-_FLOOR_MARGIN, _HIGHEST_FLOOR = 1.05, 2.0
+# Without a typical signal for peaks of each frequency, the label score on 10x data falls by 0.02.
 _N_FREQUENCY_BINS = 20
 
 
@@ -86,18 +89,14 @@ class Residuals:
         expected = self.null.profiles.T @ (self.null.basis.T @ weighted)
         return (self.matrix.transposed_dot(weighted) - expected) * self.peak_weights
 
-    def spectrum(
-        self, start: torch.Tensor, *, extra_rounds: int = 0, most_rounds: int = _MOST_ROUNDS
-    ) -> Spectrum:
+    def spectrum(self, start: torch.Tensor, *, extra_rounds: int = 0) -> Spectrum:
         """Return as many components as `start` has columns, refined from it."""
-        n_cells = self.matrix.shape[0]
-        own = self._squared_row_lengths()
-        frequencies = self.null.frequencies
-        peak_variances = self.peak_weights[:, 0].double().square() * frequencies * (1 - frequencies)
-        # Unequal noise across peaks acts like fewer peaks of equal noise.
-        n_peaks = float((peak_variances.sum().square() / peak_variances.square().sum()).nan_to_num(1))
-        aspect, unit = n_cells / n_peaks, max(float(own.mean()), 1e-12)
-        edge = aspect + 2 * aspect**0.5
+        n_cells, own, frequencies = self.matrix.shape[0], self._squared_row_lengths(), self.null.frequencies
+        noise = NoiseEdge(
+            n_cells, self.peak_weights[:, 0].double().square() * frequencies * (1 - frequencies)
+        )
+        # Without the diagonal, each eigenvalue is one unit lower.
+        unit, edge = max(float(own.mean()), 1e-12), noise.eigenvalue - 1
 
         def gram(vectors: np.ndarray) -> np.ndarray:
             block = torch.from_numpy(vectors.astype(np.float32).reshape(n_cells, -1))
@@ -105,9 +104,7 @@ class Residuals:
                 self.dot(self.transposed_dot(block)).addcmul_(own, block, value=-1).div_(unit * edge).numpy()
             )
 
-        rounds = np.clip(
-            _ENTRY_BUDGET / max(float(self.null.n_open.sum()), 1) / 2, _FEWEST_ROUNDS, most_rounds
-        )
+        rounds = np.clip(_ENTRY_BUDGET / max(float(self.null.n_open.sum()), 1) / 2, 1, _MOST_ROUNDS)
         operator = LinearOperator((n_cells, n_cells), matvec=gram, matmat=gram, dtype=np.float32)
         # The solver's own products are small, and its idle threads would spin on torch's cores.
         with warnings.catch_warnings(), threadpool_limits(1, "blas"):
@@ -119,18 +116,9 @@ class Residuals:
         order = np.argsort(-values)
         cells = torch.from_numpy(vectors[:, order].astype(np.float32))
         heights = torch.from_numpy(values[order]).double() * edge
-        reliability, unseen_scale = _spiked_model(heights.clamp(min=1.005 * edge), aspect)
+        spikes = noise.spikes(heights.clamp(min=1.005 * edge) + 1)
         eigenvalues = (heights * unit).float().clamp(min=0)
-        # Very sparse counts have a noise floor a little above the theory's: the last components show it.
-        floor = float((_FLOOR_MARGIN * heights[-1]).clamp(edge, _HIGHEST_FLOOR * edge))
-        return Spectrum(
-            cells,
-            self.transposed_dot(cells),
-            eigenvalues,
-            int((heights > floor).sum()),
-            reliability,
-            unseen_scale,
-        )
+        return Spectrum(cells, self.transposed_dot(cells), eigenvalues, int((heights > edge).sum()), *spikes)
 
     def _squared_row_lengths(self) -> torch.Tensor:
         null, squared = self.null, self.peak_weights.square()
@@ -160,14 +148,3 @@ def signal_shares(loadings: torch.Tensor, frequencies: torch.Tensor, used: torch
     typical = torch.bincount(bins, signal * used) / torch.bincount(bins, used).clamp(min=1)
     signal = ((signal + typical[bins].clamp(min=0.02)) / 2).clamp(min=0.02)
     return signal / (1 + signal)
-
-
-def _spiked_model(heights: torch.Tensor, aspect: float) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each component's cosine with its truth, and new cells' spread over that of fitted ones."""
-    excess = heights - aspect
-    spikes = (excess + (excess.square() - 4 * aspect).sqrt()) / 2
-    overlap = 1 - aspect / spikes.square()
-    cell_overlap, peak_overlap = overlap / (1 + aspect / spikes), overlap / (1 + 1 / spikes)
-    unseen_variance = 1 + spikes * peak_overlap / aspect
-    fitted_variance = heights.square() / (aspect * (heights + 1))
-    return cell_overlap.sqrt().float(), (unseen_variance / fitted_variance).sqrt().float()

@@ -13,10 +13,18 @@ from protrait.atac.cells.spectrum import Components, Residuals, pearson_weights
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.stats.kmeans import kmeans
 
-_FEWEST_CELLS, _MOST_ENTRIES = 1000, 2e7
-_N_COMPONENTS, _MOST_ROUNDS = 4, 10
-# A component must be this reliable, owe at most this share to the known ones, and rest on this many cells.
-_LEAST_RELIABILITY, _MOST_KNOWN, _FEWEST_MEMBERS = 0.6, 0.3, 8
+# The clusters' mean size is at least this; among fewer cells, the noise edge of all hides little.
+_FEWEST_CELLS = 1000
+# A cluster is searched in memory, so a larger one is sampled.
+_MOST_ENTRIES = 2e7
+# Sought in each cluster, of which some only repeat the known ones.
+_N_COMPONENTS = 4
+# Below this cosine with its truth, a find is mostly noise that crossed the edge in one of many clusters.
+_LEAST_RELIABILITY = 0.6
+# A find that owes more of its variance to the known components would count them twice.
+_MOST_KNOWN = 0.3
+# A find that rests on fewer cells may be shared fragments, as of barcode multiplets.
+_FEWEST_MEMBERS = 8
 
 
 @dataclass(frozen=True)
@@ -82,9 +90,7 @@ def _within(
     # Peaks that few of these cells show would get too much weight from their own frequency.
     weights = pearson_weights((null.frequencies + whole_null.frequencies) / 2) * used
     residuals = Residuals(part, null, weights)
-    spectrum = residuals.spectrum(
-        torch.randn(len(cells), _N_COMPONENTS, generator=generator)[places], most_rounds=_MOST_ROUNDS
-    )
+    spectrum = residuals.spectrum(torch.randn(len(cells), _N_COMPONENTS, generator=generator)[places])
     found = spectrum.components(residuals)
     own_parts = residuals.dot(spectrum.peaks) * null.depths.sqrt()[:, None] - found.sums
     known_axes = torch.linalg.qr(torch.column_stack([known[cells], null.depths.sqrt()])).Q

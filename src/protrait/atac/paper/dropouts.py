@@ -8,10 +8,11 @@ from scipy import sparse, special
 # On scImpute's scale, log10(CPM + 1.01), this is what a zero becomes.
 ZERO = float(np.log10(1.01))
 
-_MOST_ROUNDS = 100
-_TOLERANCE = 1e-4
+# EM stops once a group's dropout probabilities move less than this on average, or else at the limit.
+_TOLERANCE, _MOST_ROUNDS = 1e-4, 100
 # Zeros all have one value, on which an uncapped Gamma would collapse.
 _LARGEST_SHAPE = 20.0
+# Likewise the Normal, on a peak that one cell of a cluster shows.
 _SMALLEST_DEVIATION = 0.05
 
 

@@ -13,7 +13,7 @@ from protrait.atac.fit import Fit
 from protrait.atac.interfaces import CellWeights
 from protrait.atac.module import AccessibilityModule
 from protrait.atac.paper.plan import JointPlan
-from protrait.atac.peaks.effects import fit_peak_effects
+from protrait.atac.peaks.effects import PeakPrior
 from protrait.data.counts import Chunk
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.run import seeded
@@ -52,7 +52,8 @@ class JointFit(Fit):
         centroids = Centroids.of(cells, self.matrix.design, torch.Generator().manual_seed(self.seed))
         sums, effects = self.seen.transposed_dot(cells.with_level()), self._predicted(encoder.n_latent)
         if len(lacking := np.flatnonzero(~sequences.present)):
-            effects[lacking] = fit_peak_effects(centroids, sums[lacking], effects[lacking], self.seed)
+            counted = centroids, sums[lacking], effects[lacking]
+            effects[lacking] = PeakPrior(*counted, self.seed).posterior_means(*counted)
         self._score(cells, effects, effects[self.scored_peaks], sums[:, -1])
         self._keep(cells, centroids, effects)
 

@@ -1,161 +1,141 @@
 """Each peak's z, given the cells: the sequence's prediction plus a residual that its own counts support."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import torch
-from torch.nn import functional
+from torch import Tensor
 
 from protrait.atac.cells.centroids import Centroids
+from protrait.atac.cells.depth_null import BATCH_PRIOR_CELLS
 from protrait.engine.threads import map_threads
-from protrait.stats.kmeans import kmeans
+from protrait.stats.mixture import Mixture, Posterior, fit_mixture
 
-_BLOCK_PEAKS = 512
-_PRIOR_PEAKS = 4096
-_MOST_KINDS, _PEAKS_PER_KIND = 12, 200
-_EM_ROUNDS = (6, 6)
+# The peaks that the prior is learned from: over 300 for each component.
+PRIOR_PEAKS = 4096
+# One Gaussian loses 0.01 bits, and four lose half of that.
+_N_COMPONENTS = 12
+# Longer Newton steps diverge on rare peaks.
 _LONGEST_STEP = 2.0
-_BROAD_PRECISION = 1.0
-# A batch's offset for a peak counts half when this many of its cells should have the peak open.
-_BATCH_PRIOR_CELLS = 10.0
+# Each thread holds a matrix for every component of this many peaks.
+_BLOCK_PEAKS = 512
 
 
 class PeakLikelihood:
     """The Bernoulli log-likelihood of peaks: `z . sums` less a softplus sum over centroids."""
 
     def __init__(self, centroids: Centroids) -> None:
-        self.centroids, design = centroids, centroids.design
-        self._weighted = design * centroids.sizes[:, None]
-        self._pairs = (self._weighted[:, :, None] * design[:, None]).flatten(1)
+        self.centroids, self._weighted = centroids, centroids.weights * centroids.sizes[:, None]
+        self._pairs = (self._weighted[:, :, None] * centroids.weights[:, None]).flatten(1)
 
-    def slopes(self, effects: torch.Tensor, sums: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def derivatives(self, effects: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
         """Return the gradient and the negative Hessian."""
         rates = self.centroids.logits(effects).clamp_(-25, 25).sigmoid_()
         curvature = ((rates * (1 - rates)) @ self._pairs).unflatten(1, (effects.shape[1], -1))
         return sums - rates @ self._weighted, curvature
 
-    def broad_fit(self, sums: torch.Tensor) -> torch.Tensor:
-        """Return the mode under a broad Gaussian prior around each peak's own level, by Newton steps."""
+    def broad_fit(self, sums: Tensor) -> Tensor:
+        """Return the mode under a standard normal prior around each peak's own level, by Newton steps."""
         sizes, depths = self.centroids.sizes, self.centroids.log_depths.exp()
         frequencies = (sums[:, -1].clamp(min=0) + 0.5) / (sizes.sum() + 1)
         start = torch.zeros_like(sums)
         start[:, -1] = frequencies.logit() - (sizes @ depths / sizes.sum()).log()
-        effects, precision = start.clone(), _BROAD_PRECISION * torch.eye(sums.shape[1])
+        effects, precision = start.clone(), torch.eye(sums.shape[1])
         for _ in range(4):
-            gradient, curvature = self.slopes(effects, sums)
+            gradient, curvature = self.derivatives(effects, sums)
             effects += _capped(_solve(curvature + precision, gradient - (effects - start) @ precision)[0])
         return effects
 
 
-@dataclass
+class _Peaks:
+    """Some peaks, and the present estimate of their z, around which the likelihood is taken as Gaussian."""
+
+    def __init__(self, likelihood: PeakLikelihood, sums: Tensor, predicted: Tensor) -> None:
+        self.likelihood, self.sums, self.predicted = likelihood, sums, predicted
+        self.effects = likelihood.broad_fit(sums)
+
+    def update(self, residuals: Mixture, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Move to the posterior means. Return, by component: responsibilities, means and Cholesky factors."""
+        gradient, curvature = self.likelihood.derivatives(self.effects, self.sums)
+        # A dimension that the cells do not use has no variance.
+        covariances = residuals.covariances + 1e-3 * torch.eye(gradient.shape[1])
+        precisions = torch.linalg.inv(covariances.double()).float()
+        offsets = residuals.means[:, None] + slopes * self.predicted - self.effects
+        pulls = offsets @ precisions
+        steps, factors = _solve(curvature + precisions[:, None], gradient + pulls)
+        fit = ((gradient + pulls) * steps - pulls * offsets).sum(2) / 2
+        volume = factors.diagonal(dim1=2, dim2=3).log().sum(2) + covariances.logdet()[:, None] / 2
+        responsibilities = (residuals.log_shares[:, None] + fit - volume).softmax(0)
+        means = self.effects + steps
+        self.effects = self.effects + _capped((responsibilities[..., None] * steps).sum(0))
+        return responsibilities, means, factors
+
+    def slopes(self, responsibilities: Tensor, means: Tensor) -> Tensor:
+        """Return how far each component's z follows the prediction, in each dimension."""
+        shares = torch.nn.functional.normalize(responsibilities, p=1)[..., None]
+        centred = self.predicted - (shares * self.predicted).sum(1, keepdim=True)
+        covariance, variance = ((shares * centred * each).sum(1, keepdim=True) for each in (means, centred))
+        return covariance / (variance + 1e-3)
+
+
 class PeakPrior:
-    """A Gaussian mixture over kinds of peak, whose means follow the encoder's prediction by `slopes`."""
+    """A peak's z is `slopes` times the encoder's prediction, plus a residual from a Gaussian mixture.
 
-    log_shares: torch.Tensor
-    means: torch.Tensor
-    slopes: torch.Tensor
-    covariances: torch.Tensor
-
-    def by_kind(
-        self, effects: torch.Tensor, predicted: torch.Tensor, gradient: torch.Tensor, curvature: torch.Tensor
-    ) -> tuple[torch.Tensor, ...]:
-        """Return peaks x kinds: probabilities, steps to the posterior means, and Cholesky factors."""
-        precisions = torch.linalg.inv(self.covariances.double()).float()
-        offsets = self.means + self.slopes * predicted[:, None] - effects[:, None]
-        pulls = torch.einsum("kij,pkj->pki", precisions, offsets)
-        steps, factors = _solve(curvature[:, None] + precisions, gradient[:, None] + pulls)
-        fit = ((gradient[:, None] + pulls) * steps - pulls * offsets).sum(2) / 2
-        volume = factors.diagonal(dim1=2, dim2=3).log().sum(2) + self.covariances.logdet() / 2
-        return (self.log_shares + fit - volume).softmax(1), steps, factors
-
-
-def fit_peak_effects(
-    centroids: Centroids, sums: torch.Tensor, predicted: torch.Tensor, seed: int
-) -> torch.Tensor:
-    """Return each peak's posterior mean z, under a prior learned from all peaks.
-
-    The peaks are in random order. `predicted` is the encoder's z less its mean, or 0 without sequence.
+    It is learned from the first peaks, which must be in random order. `predicted` is the encoder's z less its
+    mean, and 0 for a peak without sequence.
     """
-    likelihood, sample = PeakLikelihood(centroids), slice(_PRIOR_PEAKS)
-    prior = _fit_prior(likelihood, sums[sample], predicted[sample], torch.Generator().manual_seed(seed))
 
-    def posterior_means(peaks: torch.Tensor) -> torch.Tensor:
-        effects = likelihood.broad_fit(sums[peaks])
-        for _ in _EM_ROUNDS:
-            weights, steps, _ = prior.by_kind(
-                effects, predicted[peaks], *likelihood.slopes(effects, sums[peaks])
+    def __init__(self, centroids: Centroids, sums: Tensor, predicted: Tensor, seed: int) -> None:
+        peaks = _Peaks(PeakLikelihood(centroids), sums[:PRIOR_PEAKS], predicted[:PRIOR_PEAKS])
+        self.slopes = peaks.slopes(torch.ones(1, len(peaks.sums)), peaks.effects)
+
+        def expectation(residuals: Mixture) -> Iterator[Posterior]:
+            responsibilities, means, factors = peaks.update(residuals, self.slopes)
+            self.slopes = peaks.slopes(responsibilities, means)
+            yield Posterior(
+                responsibilities,
+                means - self.slopes * peaks.predicted,
+                _covariance_sums(responsibilities, factors),
             )
-            effects += _capped((weights[..., None] * steps).sum(1))
-        return effects
 
-    return torch.cat(map_threads(posterior_means, torch.arange(len(sums)).split(_BLOCK_PEAKS)))
+        start = peaks.effects - self.slopes[0] * peaks.predicted
+        self.residuals = fit_mixture(start, _N_COMPONENTS, expectation, torch.Generator().manual_seed(seed))
+
+    def posterior_means(self, centroids: Centroids, sums: Tensor, predicted: Tensor) -> Tensor:
+        """Return each peak's z."""
+        likelihood = PeakLikelihood(centroids)
+
+        def fitted(block: Tensor) -> Tensor:
+            peaks = _Peaks(likelihood, sums[block], predicted[block])
+            for _ in range(2):
+                peaks.update(self.residuals, self.slopes)
+            return peaks.effects
+
+        return torch.cat(map_threads(fitted, torch.arange(len(sums)).split(_BLOCK_PEAKS)))
 
 
-def fit_batch_offsets(
-    centroids: Centroids, effects: torch.Tensor, batch_totals: torch.Tensor
-) -> torch.Tensor:
+def fit_batch_offsets(centroids: Centroids, effects: Tensor, batch_totals: Tensor) -> Tensor:
     """Return batches x peaks: shrunken logit offsets for what the cells' embeddings do not explain."""
-    offsets = []
-    for block, totals in zip(
-        effects.split(_BLOCK_PEAKS), batch_totals.split(_BLOCK_PEAKS, dim=1), strict=True
-    ):
-        rates = centroids.logits(block).sigmoid_().T
-        expected, variance = centroids.batch_sizes @ rates, centroids.batch_sizes @ (rates * (1 - rates))
-        ratios = (totals + _BATCH_PRIOR_CELLS) / (expected + _BATCH_PRIOR_CELLS)
-        offsets.append(ratios.log() * (expected + _BATCH_PRIOR_CELLS) / (variance + _BATCH_PRIOR_CELLS))
-    return torch.cat(offsets, dim=1).clamp(-4, 4)
+    parts = [
+        centroids.logits(block).sigmoid_() @ centroids.batch_sizes.T for block in effects.split(_BLOCK_PEAKS)
+    ]
+    return ((batch_totals + BATCH_PRIOR_CELLS) / (torch.cat(parts).T + BATCH_PRIOR_CELLS)).log()
 
 
-def _fit_prior(
-    likelihood: PeakLikelihood, sums: torch.Tensor, predicted: torch.Tensor, generator: torch.Generator
-) -> PeakPrior:
-    effects = likelihood.broad_fit(sums)
-    n_kinds = min(len(sums) // _PEAKS_PER_KIND + 1, _MOST_KINDS)
-    weights = functional.one_hot(kmeans(effects, n_kinds, generator)).float()
-    means = effects[:, None].expand(-1, weights.shape[1], -1)
-    doubt = 0.1 * torch.eye(sums.shape[1]) * weights.sum(0)[:, None, None]
-    for rounds in _EM_ROUNDS:
-        slopes = likelihood.slopes(effects, sums)
-        for _ in range(rounds):
-            weights, steps, factors = _maximised(weights, means, doubt, predicted).by_kind(
-                effects, predicted, *slopes
-            )
-            means, doubt = effects[:, None] + steps, _summed_covariances(weights, factors)
-        effects = effects + _capped((weights[..., None] * steps).sum(1))
-    return _maximised(weights, means, doubt, predicted)
-
-
-def _maximised(
-    weights: torch.Tensor, means: torch.Tensor, doubt: torch.Tensor, predicted: torch.Tensor
-) -> PeakPrior:
-    sizes, n_outputs = weights.sum(0) + 1e-3, means.shape[2]
-    shares = (weights / sizes)[..., None]
-    centre, predicted_centre = (shares * means).sum(0), (shares * predicted[:, None]).sum(0)
-    deviations, predicted_deviations = means - centre, predicted[:, None] - predicted_centre
-    slopes = (shares * deviations * predicted_deviations).sum(0) / (
-        (shares * predicted_deviations.square()).sum(0) + 1e-3
+def _covariance_sums(responsibilities: Tensor, factors: Tensor) -> Tensor:
+    # Most peaks belong to a few components, and inverting for all would double the time of a round.
+    components, peaks = (responsibilities > 0.01).nonzero().unbind(1)
+    weighted = (
+        torch.cholesky_inverse(factors[components, peaks]) * responsibilities[components, peaks, None, None]
     )
-    residuals = (deviations - slopes * predicted_deviations).transpose(0, 1)
-    scatter = (residuals * weights.T[..., None]).mT @ residuals + doubt
-    # A small kind borrows the pooled covariance.
-    covariances = (scatter + n_outputs * scatter.sum(0) / sizes.sum()) / (sizes + n_outputs)[:, None, None]
-    floor = 1e-3 * torch.eye(n_outputs)
-    return PeakPrior(
-        (sizes / sizes.sum()).log(), centre - slopes * predicted_centre, slopes, covariances + floor
-    )
+    return torch.zeros_like(factors[:, 0]).index_add_(0, components, weighted)
 
 
-def _summed_covariances(weights: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
-    peaks, kinds = (weights > 0.01).nonzero().unbind(1)
-    weighted = torch.cholesky_inverse(factors[peaks, kinds]) * weights[peaks, kinds, None, None]
-    return torch.zeros_like(factors[0]).index_add_(0, kinds, weighted)
-
-
-def _solve(matrices: torch.Tensor, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _solve(matrices: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
     # With very many cells the curvature dwarfs the prior, and rounding alone could make it indefinite.
     matrices.diagonal(dim1=-2, dim2=-1).mul_(1 + 1e-5)
     factors = torch.linalg.cholesky(matrices)
     return torch.cholesky_solve(vectors[..., None], factors)[..., 0], factors
 
 
-def _capped(steps: torch.Tensor) -> torch.Tensor:
+def _capped(steps: Tensor) -> Tensor:
     return steps / (steps.norm(dim=1, keepdim=True) / _LONGEST_STEP).clamp(min=1)
