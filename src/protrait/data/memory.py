@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-import psutil
-
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def require_memory(n_bytes: int, what: str, ways_out: str) -> None:
     """Raise if `what` needs more than the machine, or the job on it, has free."""
+    # Here, so that the numerics import on a machine that has only torch and its like.
+    import psutil
+
     used = psutil.Process().memory_info().rss
     free = max(min([psutil.virtual_memory().available, *(limit - used for limit in _job_limits())]), 0)
     if n_bytes > free:

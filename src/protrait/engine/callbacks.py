@@ -47,7 +47,9 @@ class StepBar(ProgressBar):
         self._bar.total = self._bar.n
         self._bar.close()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        """Close the bar."""
+        self.on_train_end()
 
 
 class JobCheckpoints(TorchCheckpointIO):

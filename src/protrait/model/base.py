@@ -100,7 +100,7 @@ class CountModel(RegisteredModel):
         try:
             yield partial(self._run, **trainer_kwargs)
         except BaseException:
-            vars(self).update(before)
+            self.__dict__ = before
             raise
         self.module.to(self.module.device).eval()
         self.is_trained_, self.history_ = True, self.history

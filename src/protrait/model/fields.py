@@ -55,7 +55,7 @@ class CovariateField(CategoricalObsField):
     @property
     def state(self) -> dict[str, Any]:
         """The field's entry in the registry."""
-        mapping = np.array(self._covariate.categories or [0], dtype=object)
+        mapping = np.array(self._covariate.categories or ["0"], dtype=object)
         return {self.CATEGORICAL_MAPPING_KEY: mapping, self.ORIGINAL_ATTR_KEY: self._original_attr_key}
 
     def register_field(self, adata: Data) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from mudata import MuData
 from scipy import sparse
 
 from protrait._access import Data, obs_groups
+from protrait.atac.cells.depth_null import DepthNull
 from protrait.atac.config import PRESETS, ProtraitConfig
 from protrait.atac.encoder.build import build_encoder
 from protrait.atac.fit import Fit
@@ -23,6 +24,7 @@ from protrait.atac.module import AccessibilityModule
 from protrait.atac.paper.dropouts import DropoutSearch
 from protrait.atac.paper.fit import JointFit, JointModule
 from protrait.data.counts import Chunk
+from protrait.data.memory import require_memory
 from protrait.io.jaspar import representatives
 from protrait.model.base import PRESET, CountModel, Preset
 from protrait.model.results import block_rows, group_means, stack
@@ -284,6 +286,8 @@ class PROTRAIT(CountModel):
         options = {"accelerator": accelerator, "devices": devices, "checkpoint_dir": checkpoint_dir}
         with self._training(max_epochs, **options, **trainer_kwargs) as run:
             counts, peaks, sequences = self._counts(None), self.modality, None
+            what = f"Modelling {counts.design.n_batches:,} batches"
+            require_memory(DepthNull.n_bytes(counts.shape, counts.design), what, "Use a coarser `batch_key`.")
             if peaks.use_sequence and self.config.length:
                 sequences = training_sequences(
                     peaks.anndata(self.adata), peaks.features, self.config.length, self.seed

@@ -55,7 +55,9 @@ def fit_mixture(
 
 
 def _maximised(blocks: Iterable[Posterior]) -> Mixture:
-    sizes, sums, squares = map(sum, zip(*map(Posterior.moments, blocks), strict=True))
+    sizes, sums, squares = (
+        torch.stack(each).sum(0) for each in zip(*map(Posterior.moments, blocks), strict=True)
+    )
     sizes, n_dimensions = sizes + 1e-3, sums.shape[1]
     means = sums / sizes[:, None]
     scatter = squares - means[:, :, None] * sums[:, None]

@@ -6,14 +6,12 @@ import torch
 
 from protrait.atac.cells.embedder import depth_basis, interpolated_depths
 from protrait.atac.open_peaks import OpenPeaks
-from protrait.data.memory import require_memory
+from protrait.data.design import Design
 
 # Over depths that span 1,000-fold, neighbouring knots differ by less than a factor of 1.6.
 _N_KNOTS = 16
 # The null's totals then match those of the cells and the peaks within a hundredth of a count.
 _N_ROUNDS = 20
-# About six float32 arrays of cells or peaks x basis columns are alive at once.
-_BYTES_PER_BASIS_ENTRY = 24
 # A batch's own rate for a peak counts half when this many of its cells should have the peak open.
 # Unshrunken, a batch of a few cells would explain them away.
 BATCH_PRIOR_CELLS = 10.0
@@ -34,12 +32,15 @@ class DepthNull:
     n_open: torch.Tensor
     depths: torch.Tensor
 
+    @staticmethod
+    def n_bytes(shape: tuple[int, int], design: Design) -> int:
+        """Return the memory that a fit needs: about six float32 numbers for each entry of the two factors."""
+        return 6 * 4 * sum(shape) * (_N_KNOTS + design.n_batches)
+
     @classmethod
     def fit(cls, matrix: OpenPeaks, used: torch.Tensor) -> "DepthNull":
         """Match the cells' and the peaks' totals. Only `used` peaks count towards a cell's depth."""
         n_batches = matrix.design.n_batches
-        n_bytes = _BYTES_PER_BASIS_ENTRY * sum(matrix.shape) * (_N_KNOTS + n_batches)
-        require_memory(n_bytes, f"Modelling {n_batches:,} batches", "Use a coarser `batch_key`.")
         n_open = matrix.dot(used[:, None])[:, 0].round()
         batch_totals, batches = matrix.batch_totals(), torch.from_numpy(matrix.design.batches)
         totals = batch_totals.sum(0)
