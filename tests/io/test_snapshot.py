@@ -120,6 +120,19 @@ def test_a_write_that_fails_halfway_leaves_the_old_store_in_plain_sight(store, s
     assert_counts(pt.read(old))
 
 
+def test_an_old_store_that_cannot_be_moved_stays_where_a_warning_says(store, snapshots, caplog, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(shutil, "move", refuse)
+    backed = pt.read(store, backed=True)
+    zarr.open_group(store, mode="w")
+    del backed
+    (snapshot,) = snapshots()
+    assert str(snapshot / "store") in caplog.text
+    assert_counts(pt.read(snapshot / "store"))
+
+
 def test_what_a_killed_writer_left_is_cleared_without_losing_counts(store, snapshots):
     counts().write_zarr(other := store.with_name("b.zarr"))
     mine = pt.read(store, backed=True)
@@ -129,7 +142,7 @@ def test_what_a_killed_writer_left_is_cleared_without_losing_counts(store, snaps
     )
     subprocess.run([sys.executable, "-c", code, store, other], check=True)
     assert len(snapshots()) == 3
-    pt.read(other, backed=True)
+    pt.read(other)
     assert len(snapshots()) == 1
     (old,) = store.parent.glob("*.old")
     assert_counts(pt.read(old))
@@ -153,6 +166,26 @@ def test_other_file_systems(links_work, store, snapshots, monkeypatch):
     assert not snapshots() and list(store.parent.iterdir()) == [store]
 
 
+def test_a_store_that_can_be_neither_linked_nor_copied_is_explained(store, snapshots, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "link", fail)
+    monkeypatch.setattr(shutil, "copyfile", fail)
+    with pytest.raises(OSError, match=r"No space left.*PROTRAIT_CACHE"):
+        pt.read(store, backed=True)
+    assert not snapshots()
+
+
+def test_a_linked_part_is_kept_when_its_target_goes(store):
+    for part in "X", "layers/double/data/.zarray", "layers/double/data/zarr.json":
+        if (store / part).exists():
+            (store / part).symlink_to((store / part).rename(store.with_name(part.replace("/", "_"))))
+    backed = pt.read(store, backed=True)
+    shutil.rmtree(store.parent)
+    assert_counts(backed)
+
+
 def test_a_read_only_store_is_read_in_place_and_never_as_zeros(store, snapshots, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "access", lambda *_: False)
@@ -164,8 +197,13 @@ def test_a_read_only_store_is_read_in_place_and_never_as_zeros(store, snapshots,
         backed.X[:]
 
 
-def test_a_removed_snapshot_is_never_read_as_zeros(store, snapshots):
-    backed = pt.read(store, backed=True)
-    shutil.rmtree(*snapshots())
-    with pytest.raises(RuntimeError, match="changed or removed while in use"):
-        backed.X[:]
+@pytest.mark.parametrize("pipeline", ["BatchedCodecPipeline", "FusedCodecPipeline"])
+def test_a_removed_snapshot_is_never_read_as_zeros(pipeline, store, snapshots):
+    if not hasattr(zarr.core.codec_pipeline, pipeline):
+        pytest.skip(f"This version of Zarr has no {pipeline}.")
+    with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
+        backed = pt.read(store, backed=True)
+        assert_counts(backed)
+        shutil.rmtree(*snapshots())
+        with pytest.raises(RuntimeError, match="changed or removed while in use"):
+            backed.X[:]

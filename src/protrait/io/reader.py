@@ -9,7 +9,7 @@ from anndata import AnnData
 from mudata import MuData
 
 from protrait.io import scverse, tenx_h5, tenx_mtx
-from protrait.io.snapshot import is_zarr_store
+from protrait.io.snapshot import clear_abandoned_snapshots, is_zarr_store
 from protrait.io.table import read_table
 
 _OTHER_FORMATS = {
@@ -75,6 +75,8 @@ def read(
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
+    if path.is_dir():
+        clear_abandoned_snapshots(path)
     kind = _kind(path)
     for option, value in {"cells": cells, "decimal": decimal, "genome": genome, "backed": backed}.items():
         if value and kind != (applies_to := _OPTION_KINDS[option]):
@@ -105,8 +107,6 @@ def _kind(path: Path) -> str:
             with h5py.File(path) as file:
                 return _SCVERSE if "obs" in file or "mod" in file else _TENX_H5
         except OSError as error:
-            advice = (
-                "Unpack it with gunzip." if path.suffix == ".gz" else "Is it whole, and closed elsewhere?"
-            )
+            advice = "Unpack it first." if path.suffix == ".gz" else "Is it whole, and closed elsewhere?"
             raise ValueError(f"Cannot open {path} as HDF5 ({error}). {advice}") from error
     return _TENX_MTX if name.endswith((".mtx", *tenx_mtx.ARCHIVE_ENDINGS)) else _TABLE

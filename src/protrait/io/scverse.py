@@ -1,6 +1,6 @@
 """AnnData and MuData, stored as HDF5 or Zarr.
 
-anndata's backed mode loads the layers and lacks Zarr; its `read_lazy` gives an `obs` that is no DataFrame.
+anndata's backed mode loads the layers and lacks Zarr; `read_lazy` needs dask, and gives no DataFrames.
 """
 
 from collections.abc import Callable, Iterator
@@ -55,18 +55,15 @@ def columns_in_place() -> Iterator[None]:
 
 
 def _mudata(root: Any, load_matrix: Callable) -> MuData:
-    order = root["mod"].attrs.get("mod-order", ())
-    names = [*(name for name in order if name in root["mod"]), *root["mod"]]
-    modalities = {str(name): _anndata(root["mod"][name], load_matrix) for name in dict.fromkeys(names)}
+    names = dict.fromkeys([*root["mod"].attrs.get("mod-order", ()), *root["mod"]])
+    modalities = {str(key): _anndata(root["mod"][key], load_matrix) for key in names if key in root["mod"]}
     shared = _read_all(root, (*_ANNOTATIONS, "obsmap", "varmap"))
     return MuData(modalities, axis=root.attrs.get("axis", 0), **shared)
 
 
 def _anndata(group: Any, load_matrix: Callable) -> AnnData:
     if "encoding-type" not in group["obs"].attrs:
-        raise ValueError(
-            "This file's layout predates anndata 0.7. Read it without `backed`, and write it anew."
-        )
+        raise ValueError("This file predates anndata 0.7. Read it without `backed`, and write it anew.")
     parts = _read_all(group, _ANNOTATIONS)
     if "X" in group:
         parts["X"] = load_matrix(group["X"])

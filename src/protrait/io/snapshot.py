@@ -36,15 +36,23 @@ def open_snapshot(path: Path) -> LocalStore:
     """Return a read-only store that keeps the present content of `path` for as long as it is in use."""
     path = path.resolve()
     if any(os.access(folder, os.W_OK) for folder, _, _ in os.walk(path)):
-        folder = _take_snapshot(path)
+        folder, owner = _take_snapshot(path), os.getpid()
         store = _Snapshot(folder / "store", source=path)
-        owner = os.getpid()
         # A forked worker must leave its parent's snapshot alone.
         weakref.finalize(store, lambda: _discard(folder) if os.getpid() == owner else None)
     else:
         store = _Snapshot(path, source=path)
     _OPEN[id(store)] = store
     return store
+
+
+def clear_abandoned_snapshots(path: Path) -> None:
+    """Discard what this user's killed processes left wherever a snapshot of `path` may lie."""
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    for folder in (each for place in _places(path.resolve()) for each in place.glob(f"{_PREFIX}*")):
+        with suppress(OSError, ValueError):
+            if folder.lstat().st_uid == user and not psutil.pid_exists(int(folder.name.split("@")[2])):
+                _discard(folder)
 
 
 def refuse_open_store(path: Path) -> None:
@@ -66,7 +74,12 @@ class _Snapshot(LocalStore):
         self.source, self._modified = source, root.stat().st_mtime_ns
 
     async def get(self, *args: Any, **kwargs: Any) -> Any:
-        value = await super().get(*args, **kwargs)
+        return self._if_unchanged(await super().get(*args, **kwargs))
+
+    def get_sync(self, *args: Any, **kwargs: Any) -> Any:
+        return self._if_unchanged(super().get_sync(*args, **kwargs))  # type: ignore[misc]
+
+    def _if_unchanged(self, value: Any) -> Any:
         if not self.root.exists() or self.root.stat().st_mtime_ns != self._modified:
             raise RuntimeError(f"{self.root} was changed or removed while in use; read {self.source} again.")
         return value
@@ -75,30 +88,31 @@ class _Snapshot(LocalStore):
         return self
 
 
-def _take_snapshot(path: Path) -> Path:
+def _places(path: Path) -> Iterator[Path]:
     # Links stay within one file system. The higher the folder, the less likely it is written over itself.
     with suppress(OSError):
-        return _fill(cache_folder("snapshots"), path, os.link)
-    for parent in reversed(path.parents):
+        yield cache_folder("snapshots")
+    yield from reversed(path.parents)
+
+
+def _take_snapshot(path: Path) -> Path:
+    for place in _places(path):
         with suppress(OSError):
-            return _fill(parent, path, os.link)
+            return _fill(place, path, os.link)
     logger.warning("Copying %s to the cache, as it cannot be linked. A read-only store needs no copy.", path)
-    return _fill(cache_folder("snapshots"), path, shutil.copyfile)
-
-
-def _fill(parent: Path, source: Path, transfer: Callable) -> Path:
-    """Return a new folder in `parent`, which holds the `store` and the name of its `source`."""
-    folder = Path(mkdtemp(prefix=f"{_PREFIX}{os.getpid()}@", dir=parent))
     try:
-        for other in parent.glob(f"{_PREFIX}*"):
-            # A killed process leaves its snapshots behind.
-            with suppress(OSError):
-                is_ours = other.lstat().st_uid == folder.stat().st_uid
-                if is_ours and not psutil.pid_exists(int(other.name.split("@")[2])):
-                    _discard(other)
-        for name in _files(source):
-            (folder / "store" / name).parent.mkdir(parents=True, exist_ok=True)
-            transfer((source / name).resolve(), folder / "store" / name)
+        return _fill(cache_folder("snapshots"), path, shutil.copyfile)
+    except OSError as error:
+        raise OSError(
+            f"Cannot copy {path} ({error}). Make it read-only, or set PROTRAIT_CACHE to a folder with room."
+        ) from error
+
+
+def _fill(place: Path, source: Path, transfer: Callable) -> Path:
+    """Return a new folder in `place`, which holds the `store` and the name of its `source`."""
+    folder = Path(mkdtemp(prefix=f"{_PREFIX}{os.getpid()}@", dir=place))
+    try:
+        _mirror(source, folder / "store", transfer)
         (folder / "source").write_bytes(bytes(source))
     except BaseException:
         shutil.rmtree(folder)
@@ -106,18 +120,31 @@ def _fill(parent: Path, source: Path, transfer: Callable) -> Path:
     return folder
 
 
+def _mirror(source: Path, target: Path, transfer: Callable) -> None:
+    """Unlike `shutil.copytree`, stop at the first failure, and leave every folder writable."""
+    target.mkdir()
+    for entry in list(os.scandir(source)):
+        if entry.is_dir():
+            _mirror(source / entry.name, target / entry.name, transfer)
+        else:
+            transfer(os.path.realpath(entry) if entry.is_symlink() else entry, target / entry.name)
+
+
 def _discard(folder: Path) -> None:
     """Remove a snapshot, unless a write over its source may have stopped halfway."""
     if (folder / "source").exists():
         source = Path(os.fsdecode((folder / "source").read_bytes()))
         outermost = next(filter(is_zarr_store, reversed(source.parents)), source)
-        if outermost.exists() and not all((source / name).exists() for name in _files(folder / "store")):
-            kept = shutil.move(folder / "store", f"{outermost}.{folder.name.split('@')[3]}.old")
+        if outermost.exists() and not _has_every_file(source, folder / "store"):
+            kept = folder / "store"
+            with suppress(OSError):
+                kept = Path(shutil.move(kept, f"{outermost}.{folder.name.split('@')[3]}.old"))
             logger.warning("%s was written over and lacks files that it had; they are in %s.", source, kept)
+            if kept.parent == folder:
+                return
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    """Yield each file's relative path. `os.walk` and `rglob` would skip an unreadable folder in silence."""
-    for entry in folder.iterdir():
-        yield from (entry.name / name for name in _files(entry)) if entry.is_dir() else [Path(entry.name)]
+def _has_every_file(source: Path, mirror: Path) -> bool:
+    pairs = ((source / entry.name, entry) for entry in mirror.iterdir())
+    return all(_has_every_file(path, twin) if twin.is_dir() else path.exists() for path, twin in pairs)
