@@ -49,5 +49,4 @@ def test_aliases_share_a_key_and_others_do_not():
 
 @pytest.mark.parametrize("name", ["chr1:100-600", "chr1-100-600"])
 def test_a_repeated_peak_keeps_its_place_once_made_unique(name):
-    contigs, starts, ends = parse_regions([name, f"{name}-1"])
-    assert (list(contigs), list(starts), list(ends)) == (["chr1"] * 2, [100] * 2, [600] * 2)
+    assert parse_regions([name, f"{name}-1"]) == [("chr1", 100, 600)] * 2

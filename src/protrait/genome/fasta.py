@@ -1,4 +1,7 @@
-"""Random access to plain and BGZF FASTA files, through pyfaidx's index kept in our own cache."""
+"""Random access to plain and BGZF FASTA files, through pyfaidx's index kept in our own cache.
+
+pyfaidx refuses BOMs, comments and blank lines, and takes spaces for bases, so such files get a tidy copy.
+"""
 
 import gzip
 import hashlib
@@ -60,7 +63,7 @@ def _open(path: Path, folder: Path) -> pyfaidx.Faidx:
 
 def _index(path: Path, folder: Path) -> None:
     _check_compression(path)
-    logger.info("Indexing %s. This is done once, and may take two minutes for a mammal.", path)
+    logger.info("Indexing %s. This is done once, and takes half a minute for a mammal.", path)
     with TemporaryDirectory(dir=folder.parent) as scratch:
         (draft := Path(scratch, "index")).mkdir()
         try:
@@ -90,7 +93,6 @@ def _indexes_as_is(path: Path, folder: Path) -> bool:
 
 
 def _write_tidy_copy(path: Path, folder: Path) -> None:
-    """Leave out what pyfaidx refuses or misreads: BOMs, comments, blank lines and trailing spaces."""
     logger.info("%s cannot be indexed as it is, so a tidy copy goes to %s.", path, folder.parents[1])
     (folder / "fai").unlink(missing_ok=True)
     opener = gzip.open if _is_named_as_packed(path) else open

@@ -18,13 +18,7 @@ _TWO_BIT_MAGIC = bytes.fromhex("4327411a")
 
 
 class Genome:
-    """A genome file, open for reading. Contigs go by their UCSC or Ensembl names alike.
-
-    Examples
-    --------
-    >>> with Genome("hg38.fa") as genome:
-    ...     codes = genome.fetch(["chr1", "2"], [10_000, 25_000], 1344)
-    """
+    """A genome file, open for reading. Contigs go by their UCSC or Ensembl names alike."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()

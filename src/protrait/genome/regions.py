@@ -37,27 +37,19 @@ def is_peak(name: str) -> bool:
 
 def parse_region(name: str) -> Region:
     """Read a region's name, or say why it is none."""
-    region = match_region(name)
-    if region is None:
-        raise ValueError(
-            f"{name!r} is not a region such as 'chr1:100-600', 'chr1-100-600' or 'chr1_100_600'."
-        )
+    if (region := match_region(name)) is None:
+        raise ValueError(f"{name!r} is not a region like 'chr1:100-600', 'chr1-100-600' or 'chr1_100_600'.")
     if region.end <= region.start:
         raise ValueError(f"Region {name!r} is empty: its end must lie after its start.")
     return region
 
 
-def parse_regions(names: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Read many names into arrays of contigs, starts and ends."""
+def parse_regions(names: Iterable[str]) -> list[Region]:
+    """Read the names of a set of peaks."""
     names = list(map(str, names))
     known = set(names)
     # `var_names_make_unique` adds -1 to a repeated peak.
-    regions = [parse_region(stem if (stem := name.rpartition("-")[0]) in known else name) for name in names]
-    return (
-        np.array([region.contig for region in regions], dtype=object),
-        np.array([region.start for region in regions], dtype=np.int64),
-        np.array([region.end for region in regions], dtype=np.int64),
-    )
+    return [parse_region(stem if (stem := name.rpartition("-")[0]) in known else name) for name in names]
 
 
 def window_starts(starts: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:

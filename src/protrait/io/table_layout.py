@@ -56,6 +56,7 @@ def _is_value(field: str) -> bool:
 
 def _has_counts(fields: list[str]) -> bool:
     """Tell a row of data, which may hold a few notes, from a row of names."""
+    # Notes come first, so the end of a wide row tells. In a short row they may outnumber the counts.
     tail = [field for field in fields[1:][-200:] if field]
     n_values = sum(map(_is_value, tail))
     return n_values > 0 and (2 * n_values >= len(tail) or (len(fields) < 12 and _is_value(tail[-1])))

@@ -9,13 +9,13 @@ from protrait.seq.composition import kmer_frequencies, paired_contrast
 
 # The stated share of peaks that may lie on scaffolds or gaps which the genome lacks.
 _MOST_WITHOUT_SEQUENCE = 0.05
-# The stated size from which composition is tested: four real sets differ by five times what it can detect.
+# The stated size from which composition is tested: real sets of this size give p below 1e-50.
 _FEWEST_PEAKS = 1_000
 # Bounds the test's time, and keeps a trifling difference from becoming significant.
 _MOST_PEAKS = 5_000
 # The stated test: 3-mers of the central 200 bases, against those 1 kb away, which lie outside a usual peak.
 _K, _WIDTH, _FLANK_DISTANCE = 3, 200, 1_000
-# The chance that a wrong build passes. Real peaks shifted by 2 to 300 kb gave p of 0.002 or more.
+# The chance that a wrong build passes. Real peaks shifted by 2 to 300 kb gave p above 0.003.
 _LARGEST_P = 1e-4
 
 

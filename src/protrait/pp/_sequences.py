@@ -1,11 +1,11 @@
 """Give each peak its DNA."""
 
 import logging
+import textwrap
 import warnings
 from os import PathLike
 
 import numpy as np
-import pandas as pd
 
 from protrait._access import Data, modality
 from protrait._arguments import require_count
@@ -89,15 +89,15 @@ def add_sequences(
         if strict:
             raise ValueError(f"{question} If it is, pass `strict=False` to go on.")
         warnings.warn(question, stacklevel=2)
-    _log_absent_contigs(peaks)
+    if len(absent := peaks["chrom"][peaks["contig_length"] == 0]):
+        contigs = textwrap.shorten(", ".join(absent.unique()), 500)
+        logger.warning("%d peaks are kept without sequence, as the genome lacks %s.", len(absent), contigs)
 
     adata.varm["sequence"] = windows
     for column in ("chrom", "start", "end", "has_sequence"):
         adata.var[column] = peaks[column].values
     adata.uns["sequence"] = {"params": {"genome": str(source.path), "length": int(length)}}
-    logger.info(
-        "Added varm['sequence']; %d of %d peaks have sequence.", peaks["has_sequence"].sum(), len(peaks)
-    )
+    logger.info("Added varm['sequence'] for %d of %d peaks.", peaks["has_sequence"].sum(), len(peaks))
 
 
 def _has_sequence(windows: np.ndarray, starts: np.ndarray, contig_lengths: np.ndarray) -> np.ndarray:
@@ -105,11 +105,3 @@ def _has_sequence(windows: np.ndarray, starts: np.ndarray, contig_lengths: np.nd
     known = np.array([np.count_nonzero(window != N) for window in windows])
     supplied = np.minimum(starts + length, contig_lengths) - np.maximum(starts, 0)
     return (starts + length // 2 < contig_lengths) & (supplied - known <= _MOST_UNKNOWN_BASES * supplied)
-
-
-def _log_absent_contigs(peaks: pd.DataFrame) -> None:
-    absent = peaks["chrom"][peaks["contig_length"] == 0]
-    if len(absent):
-        contigs = list(absent.unique())
-        listed = ", ".join(contigs[:30]) + (f" and {len(contigs) - 30} more" if len(contigs) > 30 else "")
-        logger.warning("%d peaks are kept without sequence, as the genome lacks %s.", len(absent), listed)
