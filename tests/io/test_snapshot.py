@@ -197,13 +197,14 @@ def test_a_read_only_store_is_read_in_place_and_never_as_zeros(store, snapshots,
         backed.X[:]
 
 
+@pytest.mark.parametrize("part", ["store", "store/X/data"])
 @pytest.mark.parametrize("pipeline", ["BatchedCodecPipeline", "FusedCodecPipeline"])
-def test_a_removed_snapshot_is_never_read_as_zeros(pipeline, store, snapshots):
+def test_a_removed_snapshot_is_never_read_as_zeros(pipeline, part, store, snapshots):
     if not hasattr(zarr.core.codec_pipeline, pipeline):
         pytest.skip(f"This version of Zarr has no {pipeline}.")
     with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
         backed = pt.read(store, backed=True)
         assert_counts(backed)
-        shutil.rmtree(*snapshots())
+        shutil.rmtree(snapshots()[0] / part)
         with pytest.raises(RuntimeError, match="changed or removed while in use"):
             backed.X[:]

@@ -159,6 +159,14 @@ def test_a_point_that_could_mark_thousands_is_pointed_out(read):
     assert read(text.replace("12045", "0.125")).X[0, 0] == pytest.approx(1.52)
 
 
+def test_a_fraction_that_a_later_block_shows_to_be_thousands_is_refused(read, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_ENTRIES", 1)
+    text = CSV.replace(",", "\t").replace("1520", "1.520").replace("12045", "1.200.045")
+    with pytest.raises(ValueError, match=r'1\.520 to be thousands; pass `decimal=","`'):
+        read(text)
+    assert_counts(read(text, decimal=","), COUNTS.replace(12045, 1200045))
+
+
 def test_missing_values_stay_missing(read):
     with pytest.warns(UserWarning, match="2 values .* NaN"):
         adata = read(CSV.replace("1520", "NA").replace(",4\n", ",\n"))

@@ -67,20 +67,21 @@ def refuse_open_store(path: Path) -> None:
 
 
 class _Snapshot(LocalStore):
-    """Raises, instead of giving zeros, once its folder has been removed or replaced."""
+    """Raises, instead of giving zeros, once its folder has been replaced or has lost a file."""
 
     def __init__(self, root: Path, *, source: Path) -> None:
         super().__init__(root, read_only=True)
-        self.source, self._modified = source, root.stat().st_mtime_ns
+        self.source, self._modified, self._files = source, root.stat().st_mtime_ns, set(root.rglob("*"))
 
-    async def get(self, *args: Any, **kwargs: Any) -> Any:
-        return self._if_unchanged(await super().get(*args, **kwargs))
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
+        return self._if_intact(key, await super().get(key, *args, **kwargs))
 
-    def get_sync(self, *args: Any, **kwargs: Any) -> Any:
-        return self._if_unchanged(super().get_sync(*args, **kwargs))  # type: ignore[misc]
+    def get_sync(self, key: str, **kwargs: Any) -> Any:
+        return self._if_intact(key, super().get_sync(key, **kwargs))  # type: ignore[misc]
 
-    def _if_unchanged(self, value: Any) -> Any:
-        if not self.root.exists() or self.root.stat().st_mtime_ns != self._modified:
+    def _if_intact(self, key: str, value: Any) -> Any:
+        is_lost = value is None and self.root / key in self._files
+        if is_lost or not self.root.exists() or self.root.stat().st_mtime_ns != self._modified:
             raise RuntimeError(f"{self.root} was changed or removed while in use; read {self.source} again.")
         return value
 

@@ -60,6 +60,8 @@ class RowParser:
         self._decimal = self._decimal or next(filter(None, map(_decimal_mark, spellings)), None)
         if self._decimal == ".":
             self.guessed_decimal = None
+        elif self._decimal and self.guessed_decimal:
+            raise ValueError(f'later values show {self.guessed_decimal} to be thousands; pass `decimal=","`.')
         values = np.empty(len(spellings))
         for code, text in enumerate(spellings):
             try:
