@@ -215,6 +215,14 @@ def test_scverse_stores(name, backed, tmp_path):
     np.testing.assert_array_equal(loaded[[3, 1]].to_memory().X.toarray(), COUNTS[[3, 1]])
 
 
+def test_an_early_h5mu_file_whose_modalities_state_no_encoding(tmp_path):
+    adata = ad.AnnData(sparse.csr_matrix(COUNTS, dtype=np.float32), pd.DataFrame(index=BARCODES))
+    MuData({"rna": adata}).write(path := tmp_path / "m.h5mu")
+    with h5py.File(path, "a") as file:
+        file["mod/rna"].attrs.clear()
+    assert_holds(pt.read(path)["rna"], COUNTS, list("01234"))
+
+
 def test_other_formats_and_misplaced_options_are_explained(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         pt.read(tmp_path / "absent.h5ad")

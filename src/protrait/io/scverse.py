@@ -1,10 +1,11 @@
 """AnnData and MuData, stored as HDF5 or Zarr.
 
 anndata's backed mode loads the layers and lacks Zarr; `read_lazy` needs dask, and gives no DataFrames.
+mudata loses the `raw` of a Zarr store, and from 0.4 on fails on early h5mu files.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,10 @@ def read(path: Path, *, backed: bool) -> AnnData | MuData:
             raise ValueError(f"The Zarr store {path} holds neither an AnnData nor a MuData.")
         if backed:
             return _mudata(root, _on_disk) if "mod" in root else _anndata(root, _on_disk)
-        if path.is_dir():
-            # mudata's reader loses `raw`.
-            return _mudata(root, read_elem) if "mod" in root else ad.read_zarr(path)
-        with root:
-            return mudata.read_h5mu(path) if "mod" in root else ad.read_h5ad(path)
+        with nullcontext() if path.is_dir() else root:
+            if "mod" in root:
+                return _mudata(root, read_elem)
+            return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
     except (KeyError, OSError) as error:
         raise ValueError(f"{path} is damaged or incomplete ({error}); copy or write it again.") from error
 
