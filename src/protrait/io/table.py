@@ -55,8 +55,8 @@ def read_table(path: Path, *, cells: str | None, decimal: str | None) -> AnnData
     adata = AnnData(counts.T, rows, columns) if cells == "rows" else AnnData(counts.tocsr(), columns, rows)
     if n_missing := np.isnan(counts.data).sum():
         warnings.warn(f"{n_missing:,} values in {path} are blank or NA, and were read as NaN.", stacklevel=3)
-    if text := parser.guessed_decimal:
-        warnings.warn(f'Read {text} in {path} as a fraction. For thousands: `decimal=","`.', stacklevel=3)
+    if guess := parser.guessed_decimal:
+        warnings.warn(f'Read {guess} in {path} as a fraction. For thousands: `decimal=","`.', stacklevel=3)
     notes = f" The columns {list(rows)} became annotations." if rows.shape[1] else ""
     logger.info("Read %d cells (the table's %s) x %d features.%s", adata.n_obs, cells, adata.n_vars, notes)
     return adata

@@ -23,7 +23,7 @@ def read(path: Path, *, genome: str | None) -> AnnData | MuData:
         names = [name for name in file if f"{name}/barcodes" in file and f"{name}/indptr" in file]
         if not names:
             raise ValueError(f"{path} holds neither a 10x matrix nor an AnnData, only {list(file)[:10]}.")
-        groups = {name: file[name] for name in ([genome] if genome in names else names)}
+        groups = {name: file[name] for name in names if name == genome or genome not in names}
         barcodes, *others = (_strings(group["barcodes"]) for group in groups.values())
         if any(other != barcodes for other in others):
             raise ValueError(f"The genomes in {path} list different cells; pass `genome=` as one of {names}.")
