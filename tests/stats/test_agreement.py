@@ -21,7 +21,7 @@ def test_a_sample_estimates_the_full_scores(monkeypatch):
     labels = np.repeat(np.arange(4), 400)
     points = rng.normal(size=(1600, 4)) + 2.5 * np.eye(4)[labels]
     full = scores.label_score(points, labels), scores.silhouette(points, labels)
-    monkeypatch.setattr(scores, "MOST_SCORED_CELLS", 500)
+    monkeypatch.setattr(scores, "MOST_SAMPLED_CELLS", 500)
     sampled = scores.label_score(points, labels), scores.silhouette(points, labels)
     assert sampled != full
     assert sampled == pytest.approx(full, abs=0.03)

@@ -17,6 +17,24 @@ def test_neighbors_match_sorted_distances(n_dims):
     np.testing.assert_array_equal(nearest_neighbors(points, 7, rows=rows)[0], indices[rows])
 
 
+@pytest.mark.slow
+def test_approximate_neighbors_are_nearly_the_exact_ones(monkeypatch):
+    rng = np.random.default_rng(0)
+    points = (3 * rng.normal(size=(5, 20))[np.arange(3000) % 5] + rng.normal(size=(3000, 20))).astype(
+        np.float32
+    )
+    exact, _ = nearest_neighbors(points, 14)
+    monkeypatch.setattr("protrait.stats.neighbors.MOST_EXACT_PAIRS", 0)
+    monkeypatch.delattr("protrait.stats.neighbors.NearestNeighbors")
+    indices, distances = nearest_neighbors(points, 14)
+    # Losing one neighbour of each 14 would give 0.93.
+    assert (indices[:, :, None] == exact[:, None]).any(axis=2).mean() > 0.98
+    np.testing.assert_allclose(
+        distances, np.linalg.norm(points[indices] - points[:, None], axis=2), rtol=1e-4
+    )
+    assert (np.diff(distances) >= 0).all()
+
+
 def test_identical_points_are_never_their_own_neighbours():
     indices, distances = nearest_neighbors(np.ones((30, 8)), 4)
     assert (indices != np.arange(30)[:, None]).all()

@@ -4,9 +4,7 @@ import numpy as np
 from sklearn import config_context, metrics
 
 from protrait.stats.neighbors import nearest_neighbors
-
-# Means over this many cells have a standard error of 0.005 at most.
-MOST_SCORED_CELLS = 10_000
+from protrait.stats.sampling import MOST_SAMPLED_CELLS
 
 
 def cluster_agreement(labels: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
@@ -36,4 +34,4 @@ def silhouette(points: np.ndarray, labels: np.ndarray, *, seed: int = 0) -> floa
 
 
 def _scored_rows(n_points: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).permutation(n_points)[:MOST_SCORED_CELLS])
+    return np.sort(np.random.default_rng(seed).permutation(n_points)[:MOST_SAMPLED_CELLS])

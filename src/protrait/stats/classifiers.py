@@ -14,14 +14,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from protrait.stats.sampling import stratified_sample
+from protrait.stats.sampling import MOST_SAMPLED_CELLS, stratified_sample
 
+# Each fold costs a fit of every setting, and each label needs a cell in every fold.
 N_FOLDS = 3
+# Denser near zero, where good classifiers differ.
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 101) ** 2
-
+# The search fits each classifier up to 18 times; on so many cells an accuracy's standard error is 0.01.
 _MOST_TUNING_CELLS = 3_000
-# A kernel SVM's cost grows with the square of the cells, or faster.
-_MOST_SVM_CELLS = 10_000
 # scikit-learn 1.10 replaces C with alpha, which is 1 / (C x cells).
 _PENALTIES = (
     {"alpha": [0.1, 0.01, 1e-3, 1e-4]}
@@ -62,7 +62,8 @@ def fit_classifier(
     model.set_params(**chosen)
     if name == "SVM":
         model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
-        rows = stratified_sample(labels, _MOST_SVM_CELLS / len(labels), rng, fewest=N_FOLDS)
+        # A kernel SVM's cost grows with the square of the cells, or faster.
+        rows = stratified_sample(labels, MOST_SAMPLED_CELLS / len(labels), rng, fewest=N_FOLDS)
         features, labels = features[rows], labels[rows]
     return model.fit(features, labels), chosen
 

@@ -6,9 +6,12 @@ from scipy import sparse
 
 from protrait.stats.louvain import seeded_igraph
 
-_MIN_DIST, _START_RADIUS = 0.3, 10
-# Many points give each region many updates an epoch, so they need fewer epochs.
-_POINT_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 500_000, 40, 200
+# Five times as many epochs take four times as long, and raise trustworthiness by 0.002 at most.
+_EPOCHS = 40
+# With igraph's 0.01, fewer neighbours stay together.
+_MIN_DIST = 0.3
+# About the size of a finished layout. From a random or unscaled start, far distances are kept worse.
+_START_RADIUS = 10
 
 
 def umap_layout(points: np.ndarray, distances: sparse.csr_matrix, *, seed: int = 0) -> np.ndarray:
@@ -22,9 +25,8 @@ def umap_layout(points: np.ndarray, distances: sparse.csr_matrix, *, seed: int =
     network = igraph.Graph(
         len(points), np.column_stack([edges.row, edges.col]).astype(np.int64), directed=True
     )
-    epochs = int(np.clip(_POINT_EPOCHS // len(points), _FEWEST_EPOCHS, _MOST_EPOCHS))
     with seeded_igraph(seed):
         layout = network.layout_umap(
-            dist=edges.data.tolist(), seed=start.tolist(), min_dist=_MIN_DIST, epochs=epochs
+            dist=edges.data.tolist(), seed=start.tolist(), min_dist=_MIN_DIST, epochs=_EPOCHS
         )
     return np.array(layout.coords, dtype=np.float32)

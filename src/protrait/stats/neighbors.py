@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-# An exact search of this many pairs takes ten seconds. The approximate one compiles once on each machine.
+# An exact search of this many pairs takes 14 s on one core. The approximate one compiles once on each machine.
 MOST_EXACT_PAIRS = 50_000**2
 
 
@@ -23,6 +23,7 @@ def nearest_neighbors(
         index = NNDescent(points, n_neighbors=max(k + 1, 30), random_state=seed)
         indices, distances = (found[:, : k + 1] for found in index.neighbor_graph)
     else:
+        # scikit-learn would use a tree up to 15 dimensions, where it takes several times as long.
         search = NearestNeighbors(n_neighbors=k + 1, algorithm="brute" if points.shape[1] > 6 else "auto")
         distances, indices = search.fit(points).kneighbors(points if rows is None else points[rows])
     is_self = indices == (np.arange(len(points)) if rows is None else rows)[:, None]

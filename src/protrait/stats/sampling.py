@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# Methods whose cost outgrows the cells see at most so many. A share of them has a standard error under 0.005.
+MOST_SAMPLED_CELLS = 10_000
+
 
 def as_seed(rng: int | np.random.Generator) -> int:
     """Return an integer seed, for libraries that take no generator."""

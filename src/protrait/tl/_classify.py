@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler, normalize
 
 from protrait._access import Data, modality, obs_groups, positions
 from protrait.data.counts import CountMatrix
@@ -21,6 +22,7 @@ from protrait.stats.classifiers import (
 from protrait.stats.sampling import as_seed, stratified_sample
 from protrait.tl._counts import checked_counts
 
+# Counts per ten thousand, as is customary.
 _DEPTH = 1e4
 # Scaling would blow a flat gene's rounding error up to a signal.
 _SMALLEST_SPREAD = 0.05
@@ -72,6 +74,14 @@ def classify(
     -------
     One row per classifier, with `accuracy` and `auroc` (one-vs-rest, the mean over labels) on the test cells.
     `attrs` holds the ROC curves for :func:`~protrait.pl.classification`, and the chosen `params`.
+
+    See Also
+    --------
+    protrait.pl.classification : Draw the scores.
+
+    References
+    ----------
+    Pandey and Onkara, DGAN, github.com/dikshap11/DGAN.
 
     Examples
     --------
@@ -129,18 +139,15 @@ def _learnable(groups: pd.Categorical, is_test: np.ndarray, label_key: str) -> p
 
 def _components(counts: CountMatrix, train: np.ndarray, n_genes: int, n_pcs: int, seed: int) -> np.ndarray:
     """Return every cell's place on the training cells' principal components."""
-    sums, squares = np.zeros((2, counts.shape[1]))
+    moments = StandardScaler(with_mean=False)
     for rows, logs in _log_normalised(counts):
-        logs = logs[train[rows]]
-        sums += np.bincount(logs.indices, logs.data, len(sums))
-        squares += np.bincount(logs.indices, np.square(logs.data, dtype=float), len(sums))
-    means = sums / train.sum()
-    spreads = np.sqrt(np.maximum(squares / train.sum() - means**2, 0))
+        if train[rows].any():
+            moments.partial_fit(logs[train[rows]].astype(float))
+    means, spreads = moments.mean_, np.sqrt(moments.var_)
     genes = np.sort(np.argsort(-spreads, kind="stable")[:n_genes])
 
-    require_memory(
-        12 * len(train) * len(genes), "Classifying these cells", "Lower `n_genes`, or subset the cells."
-    )
+    ways_out = "Lower `n_genes`, or subset the cells."
+    require_memory(12 * len(train) * len(genes), "Classifying these cells", ways_out)
     scaled = np.vstack([logs[:, genes].toarray() for _, logs in _log_normalised(counts)])
     scaled -= means[genes]
     scaled /= np.maximum(spreads[genes], _SMALLEST_SPREAD)
@@ -151,7 +158,4 @@ def _components(counts: CountMatrix, train: np.ndarray, n_genes: int, n_pcs: int
 
 def _log_normalised(counts: CountMatrix) -> Iterator[tuple[slice, sparse.csr_matrix]]:
     for chunk in counts.chunks():
-        logs = chunk.counts.copy()
-        depths = np.repeat(np.ravel(logs.sum(axis=1)), np.diff(logs.indptr))
-        logs.data = np.log1p(logs.data * (_DEPTH / depths))
-        yield chunk.rows, logs
+        yield chunk.rows, (_DEPTH * normalize(chunk.counts, "l1")).log1p()

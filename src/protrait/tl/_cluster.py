@@ -51,6 +51,14 @@ def cluster(
     Sets `obs[key_added]` (categorical; `"0"` is the largest cluster), `uns[key_added]["params"]` and
     scanpy's neighbour graph: `obsp["distances"]`, `obsp["connectivities"]` and `uns["neighbors"]`.
 
+    See Also
+    --------
+    protrait.tl.score_embedding : Compare such clusters with known labels.
+
+    References
+    ----------
+    Blondel et al. (2008), J. Stat. Mech. P10008, arXiv:0803.0476.
+
     Examples
     --------
     >>> pt.tl.cluster(atac, use_rep="X_protrait")
@@ -111,6 +119,14 @@ def score_embedding(
     `label_score`, the share of each cell's `k` nearest neighbours that carry its label. Above 10,000 cells
     the last two are means over a random 10,000.
 
+    See Also
+    --------
+    protrait.tl.cluster : Store the clusters.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784.
+
     Examples
     --------
     >>> pt.tl.score_embedding(atac, use_rep="X_protrait", label_key="cell_type")["ari"]
@@ -144,12 +160,10 @@ def _embedding(adata: AnnData, use_rep: str, cells: np.ndarray | slice = slice(N
     if use_rep == "X" and "X" not in adata.obsm:
         values = layer_matrix(adata, None)[:]
     else:
-        values = stored(
-            adata, "obsm", use_rep, made_by=f"`obsm[{use_rep!r}] = model.get_latent_representation()`"
-        )
-    points = np.asarray(values.toarray() if sparse.issparse(values) else values).reshape(adata.n_obs, -1)[
-        cells
-    ]
+        made_by = f"`obsm[{use_rep!r}] = model.get_latent_representation()`"
+        values = stored(adata, "obsm", use_rep, made_by=made_by)
+    values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+    points = values.reshape(adata.n_obs, -1)[cells]
     points = points.astype(np.result_type(points.dtype, np.float32), copy=False)
     finite = np.isfinite(points).all(axis=1)
     if not finite.all():
