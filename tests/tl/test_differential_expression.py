@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import anndata as ad
 import numpy as np
@@ -12,6 +13,7 @@ import protrait as pt
 pytestmark = pytest.mark.filterwarnings("ignore:.*(dispersion trend|residual degrees):UserWarning")
 
 UP = ["g0", "g1", "g2"]
+differential_expression = partial(pt.tl.differential_expression, n_jobs=1)
 
 
 def simulate(*, mean=3.0, donor_effect=0.5, n_genes=40):
@@ -36,7 +38,7 @@ def test_the_paired_test_equals_pydeseq2_on_sums_made_by_hand():
     from pydeseq2.ds import DeseqStats
 
     rna = simulate()
-    table = pt.tl.differential_expression(rna, "type", sample_key="donor", group="B")
+    table = differential_expression(rna, "type", sample_key="donor", group="B")
     assert table.attrs["design"] == {"B": "~ sample + group"}
     assert_finds_the_planted_genes(table)
     assert table.index[-1] == "g39" and np.isnan(table["pvalue"].iloc[-1])
@@ -57,7 +59,7 @@ def test_the_paired_test_equals_pydeseq2_on_sums_made_by_hand():
 def test_nested_samples_are_not_paired_and_two_groups_mirror():
     rna = simulate(donor_effect=0.02)
     rna = rna[rna.obs["type"] == np.where(rna.obs["donor"] < 2, "A", "B")].copy()
-    table = pt.tl.differential_expression(MuData({"rna": rna}), "type", sample_key="donor", mod="rna")
+    table = differential_expression(MuData({"rna": rna}), "type", sample_key="donor", mod="rna")
     assert set(table.attrs["design"].values()) == {"~ group"}
     a, b = (table[table["group"] == group] for group in "AB")
     assert_finds_the_planted_genes(b)
@@ -67,7 +69,7 @@ def test_nested_samples_are_not_paired_and_two_groups_mirror():
 def test_sparse_cells_as_replicates_are_not_fooled_by_depth():
     rna = simulate(mean=0.8, donor_effect=0)
     rna.X = rna.X.multiply(np.arange(360)[:, None] > 0).tocsr()
-    table = pt.tl.differential_expression(rna, "type", sample_key=None, group="B", reference="A")
+    table = differential_expression(rna, "type", sample_key=None, group="B", reference="A")
     assert_finds_the_planted_genes(table)
     assert set(table["reference"]) == {"A"}
 
@@ -76,30 +78,28 @@ def test_samples_on_one_side_only_are_left_out_of_a_paired_test():
     rna = simulate(n_genes=20)
     rna.obs.loc[(rna.obs["donor"] == 0) & (rna.obs["type"] == "B"), "type"] = None
     with pytest.warns(UserWarning, match="leaves out 60 cells"):
-        assert_finds_the_planted_genes(
-            pt.tl.differential_expression(rna, "type", sample_key="donor", group="B")
-        )
+        assert_finds_the_planted_genes(differential_expression(rna, "type", sample_key="donor", group="B"))
 
 
 def test_bad_requests_are_refused():
     rna = simulate()
     with pytest.raises(TypeError, match="sample_key"):
-        pt.tl.differential_expression(rna, "type")
+        differential_expression(rna, "type")
     with pytest.raises(ValueError, match="two replicates on each side, but there are 1 and 2"):
-        pt.tl.differential_expression(rna, "type", sample_key="type")
+        differential_expression(rna, "type", sample_key="type")
     with pytest.raises(ValueError, match="two replicates"):
-        pt.tl.differential_expression(rna[:90], "type", sample_key="donor")
+        differential_expression(rna[:90], "type", sample_key="donor")
     with pytest.raises(KeyError, match="'Z'"):
-        pt.tl.differential_expression(rna, "type", sample_key="donor", reference="Z")
+        differential_expression(rna, "type", sample_key="donor", reference="Z")
     rna.layers["counts"], rna.X = rna.X, rna.X.log1p()
-    with pytest.raises(ValueError, match=r"Expected raw counts.*'counts'"):
-        pt.tl.differential_expression(rna, "type", sample_key="donor")
+    with pytest.raises(ValueError, match=r"(?s)Expected raw counts.*'counts'"):
+        differential_expression(rna, "type", sample_key="donor")
     rna.obs["donor"] = rna.obs["donor"].replace(0, np.nan)
     with pytest.raises(ValueError, match="missing for 90 cells"):
-        pt.tl.differential_expression(rna, "type", sample_key="donor", layer="counts")
+        differential_expression(rna, "type", sample_key="donor", layer="counts")
 
 
 def test_without_pydeseq2_the_install_command_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydeseq2", None)
     with pytest.raises(ImportError, match="pip install pydeseq2"):
-        pt.tl.differential_expression(simulate(), "type", sample_key="donor")
+        differential_expression(simulate(), "type", sample_key="donor")

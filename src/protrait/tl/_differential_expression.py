@@ -1,9 +1,7 @@
 """Differential expression on counts summed per sample and group."""
 
-import logging
 import warnings
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,15 +9,9 @@ from scipy import sparse
 
 from protrait._access import Data, modality, obs_groups, positions
 from protrait._extras import import_extra
-from protrait.data.counts import CountMatrix, NotCountsError
-from protrait.data.memory import require_memory
+from protrait.data.counts import NotCountsError
 from protrait.tl._counts import checked_counts, summed_counts
-from protrait.tl._deseq import COLUMNS, deseq2
-
-logger = logging.getLogger(__name__)
-
-# pydeseq2 keeps about ten float64 copies of its matrix.
-_BYTES_PER_COUNT = 80
+from protrait.tl._deseq import COLUMNS, deseq2, formula
 
 
 def differential_expression(
@@ -35,7 +27,7 @@ def differential_expression(
     n_jobs: int | None = None,
     mod: str | None = None,
 ) -> pd.DataFrame:
-    """Test genes with DESeq2 (Love et al. 2014), on raw counts summed per sample and group.
+    """Test genes with DESeq2, on raw counts summed per sample and group.
 
     The design is `~ sample + group` when two or more samples hold cells of both sides, and otherwise
     `~ group`. Each side needs two replicates. Needs pydeseq2.
@@ -58,9 +50,9 @@ def differential_expression(
     min_counts
         Genes with fewer counts in a comparison are not tested, and get NaN.
     allow_fractional
-        Admit estimated counts, and round their sums. Tests on denoised values are overconfident.
+        Admit estimated counts, and round their sums. Not for denoised values; see :doc:`/limits`.
     n_jobs
-        Worker processes. By default all cores, if there are many genes.
+        Worker processes. By default one for each core.
     mod
         The modality, if `adata` is a MuData.
 
@@ -70,63 +62,53 @@ def differential_expression(
     `reference`, and DESeq2's `baseMean`, `log2FoldChange` (positive if higher in the group), `lfcSE`, `stat`,
     `pvalue` and `padj`.
 
+    See Also
+    --------
+    protrait.pl.differential_expression : Draw the table.
+
+    References
+    ----------
+    Love, Huber and Anders (2014), Genome Biology 15(12), doi:10.1186/s13059-014-0550-8.
+
     Examples
     --------
     >>> table = pt.tl.differential_expression(rna, "cell_type", sample_key="donor", group="B")
     >>> table.query("padj < 0.05")
     """
     import_extra("pydeseq2", extra="deseq")
-    groups = obs_groups(adata, groupby, mod)
-    names = groups.categories
-    samples = _sample_codes(adata, sample_key, groups.codes >= 0, mod)
-    adata = modality(adata, mod)
-    comparisons = [
-        _Comparison(name, against, *_replicates(tested, others, samples, f"{name!r} against {against!r}"))
-        for name, against, tested, others in _sides(groups, groupby, group, reference)
-    ]
-    counts = checked_counts(adata, layer, allow_fractional=allow_fractional)
-    tables: list[pd.DataFrame] = []
-    for comparison in comparisons:
-        if tables and len(names) == 2:
-            table = tables[0][COLUMNS].copy()
-            table[["log2FoldChange", "stat"]] *= -1
-        else:
-            values = _test(_sums(counts, comparison, list(adata.layers)), comparison, min_counts, n_jobs)
-            table = pd.DataFrame(values, adata.var_names.rename("gene"), COLUMNS).sort_values(
-                "pvalue", kind="stable"
-            )
-        table.insert(0, "reference", str(comparison.reference))
-        table.insert(0, "group", str(comparison.group))
-        tables.append(table)
-    result = pd.concat(tables)
-    result.attrs = {"groupby": groupby, "design": {str(c.group): c.design for c in comparisons}}
-    return result
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """`replicates` has each cell's replicate, or -1; `in_group` and `samples` describe the replicates."""
-
-    group: Hashable
-    reference: Hashable
-    replicates: np.ndarray
-    in_group: np.ndarray
-    samples: np.ndarray | None
-
-    @property
-    def design(self) -> str:
-        return "~ group" if self.samples is None else "~ sample + group"
-
-
-def _sample_codes(data: Data, sample_key: str | None, labelled: np.ndarray, mod: str | None) -> np.ndarray:
-    if sample_key is None:
-        return np.arange(len(labelled))
-    codes = obs_groups(data, sample_key, mod).codes.astype(np.int64)
-    if n_missing := (labelled & (codes < 0)).sum():
+    groups, cells = obs_groups(adata, groupby, mod), modality(adata, mod)
+    samples = np.arange(len(groups)) if sample_key is None else obs_groups(adata, sample_key, mod).codes
+    if n_missing := (groups.notna() & (samples < 0)).sum():
         raise ValueError(
             f"obs[{sample_key!r}] is missing for {n_missing:,} cells; fill it in or remove them."
         )
-    return codes
+    comparisons = [
+        (name, against, *_replicates(tested, others, samples.astype(int), f"{name!r} against {against!r}"))
+        for name, against, tested, others in _sides(groups, groupby, group, reference)
+    ]
+    counts = checked_counts(cells, layer, allow_fractional=allow_fractional)
+    tables: list[pd.DataFrame] = []
+    for name, against, membership, replicates in comparisons:
+        if tables and len(groups.categories) == 2:
+            table = tables[0].copy()
+            table[["log2FoldChange", "stat"]] *= -1
+        else:
+            try:
+                sums = summed_counts(counts, membership)
+            except NotCountsError as error:
+                error.add_note(f"If a layer holds raw counts, pass `layer=`; there are {list(cells.layers)}.")
+                raise
+            values = deseq2(sums, replicates, min_counts, n_jobs, f"{name!r} against {against!r}")
+            table = pd.DataFrame(values, cells.var_names.rename("gene"), COLUMNS)
+        tables.append(
+            table.assign(group=str(name), reference=str(against)).sort_values("pvalue", kind="stable")
+        )
+    result = pd.concat(tables)[["group", "reference", *COLUMNS]]
+    result.attrs = {
+        "groupby": groupby,
+        "design": {str(name): formula(each) for name, *_, each in comparisons},
+    }
+    return result
 
 
 def _sides(
@@ -153,7 +135,8 @@ def _sides(
 
 def _replicates(
     tested: np.ndarray, others: np.ndarray, samples: np.ndarray, title: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+) -> tuple[sparse.csc_matrix, pd.DataFrame]:
+    """Return replicates x cells, which marks each one's cells, and their `group` and, if paired, `sample`."""
     sides = [np.unique(samples[cells]) for cells in (tested, others)]
     spanning = np.intersect1d(sides[0], sides[1])
     is_paired = len(spanning) >= 2
@@ -174,47 +157,9 @@ def _replicates(
     if n_unused := ((tested | others) & ~used).sum():
         why = "their samples lack the other side" if is_paired else "their sample alone is on both sides"
         warnings.warn(f"Testing {title} leaves out {n_unused:,} cells, as {why}.", stacklevel=4)
-    replicates = np.full(len(samples), -1)
-    keys, replicates[used] = np.unique(2 * samples[used] + tested[used], return_inverse=True)
-    return replicates, keys % 2 == 1, keys // 2 if is_paired else None
-
-
-def _sums(counts: CountMatrix, comparison: _Comparison, layers: list[str]) -> sparse.csr_matrix:
-    cells = np.flatnonzero(comparison.replicates >= 0)
-    shape = (len(comparison.in_group), counts.shape[0])
-    membership = sparse.csc_matrix((np.ones(len(cells)), (comparison.replicates[cells], cells)), shape)
-    try:
-        return summed_counts(counts, membership)
-    except NotCountsError as error:
-        advice = f" Or pass `layer=`; there are {layers}." if layers else ""
-        raise NotCountsError(str(error).replace("set up with", "pass") + advice) from None
-
-
-def _test(
-    sums: sparse.csr_matrix, comparison: _Comparison, min_counts: int, n_jobs: int | None
-) -> np.ndarray:
-    sums, n_genes = sums.rint(), sums.shape[1]
-    genes = np.flatnonzero(np.ravel(sums.sum(axis=0)) >= max(min_counts, 1))
-    sums = sums[:, genes]
-    # A replicate without counts has no size factor.
-    filled = np.ravel(sums.sum(axis=1)) > 0
-    in_group = comparison.in_group[filled]
-    if min(in_group.sum(), (~in_group).sum()) < 2:
-        raise ValueError(
-            f"Fewer than two replicates of {comparison.group!r} or its reference hold any counts."
-        )
-    ways_out = "Pass `sample_key=`, or fewer cells or genes."
-    require_memory(
-        _BYTES_PER_COUNT * len(in_group) * len(genes), f"DESeq2 on {len(in_group):,} replicates", ways_out
+    keys, rows = np.unique(2 * samples[used] + tested[used], return_inverse=True)
+    membership = sparse.csc_matrix((np.ones(len(rows)), (rows, np.flatnonzero(used))), (len(keys), len(used)))
+    replicates = pd.DataFrame(
+        {"sample": (keys // 2).astype(str), "group": np.where(keys % 2, "tested", "other")}
     )
-    logger.info(
-        "Testing %r: %d replicates, %d genes, %s.",
-        comparison.group,
-        len(in_group),
-        len(genes),
-        comparison.design,
-    )
-    samples = None if comparison.samples is None else comparison.samples[filled]
-    values = np.full((n_genes, len(COLUMNS)), np.nan)
-    values[genes] = deseq2(sums[filled].toarray().astype(np.int64), in_group, samples, n_jobs)
-    return values
+    return membership, replicates if is_paired else replicates[["group"]]
