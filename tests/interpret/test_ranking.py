@@ -32,7 +32,7 @@ def test_effects_and_errors_equal_a_cell_by_cell_computation():
         axis=2
     )
     decoy_variance = (effects.null @ weights.T).var(axis=1, ddof=1)
-    unit = np.sqrt(decoy_variance.mean() * 10) * (effects.widths / 10) ** (2 / 3)
+    unit = np.sqrt(decoy_variance.mean() * effects.widths)
     np.testing.assert_allclose(ranking.activity[1], activity[..., codes == 1].mean(axis=(1, 2)))
     np.testing.assert_allclose(ranking.effect_size[1], difference.mean(axis=1) / unit)
     np.testing.assert_allclose(ranking.standard_error[1], difference.std(axis=1, ddof=1) / np.sqrt(30) / unit)
@@ -44,7 +44,8 @@ def test_many_cells_make_no_null_motif_significant_and_width_gives_no_edge(n_gro
     effects, _ = null_effects(rng)
     ranking = rank_motifs(effects, *cells(rng, 200_000, n_groups))
     assert 0.02 < (ranking.p_value < 0.05).mean() < 0.08
-    assert -0.25 < np.corrcoef(np.abs(ranking.effect_size).mean(axis=0), effects.widths)[0, 1] < 0.05
+    # Three standard errors of a correlation of zero, over 600 motifs.
+    assert abs(np.corrcoef(np.abs(ranking.effect_size).mean(axis=0), effects.widths)[0, 1]) < 0.12
 
 
 def test_decoys_that_are_quieter_than_real_motifs_make_none_significant():

@@ -52,6 +52,13 @@ def test_peaks_show_as_open_or_not_beside_probabilities(rna):
     np.testing.assert_array_equal(smooth.T, probabilities[order])
 
 
+def test_the_caller_can_say_what_the_features_are(rna):
+    raw, _ = images(pt.pl.denoised(rna, features="peaks", var_names=["g2"], groupby="type"))
+    np.testing.assert_array_equal(raw[0], rna.X.toarray()[np.argsort(TYPES, kind="stable"), 2] > 0)
+    with pytest.raises(ValueError, match="'peaks', 'genes'"):
+        pt.pl.denoised(rna, features="atac")
+
+
 @pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
 def test_data_on_disk_give_the_same_picture(name, rna, tmp_path):
     (rna.write_zarr if name.endswith("zarr") else rna.write_h5ad)(tmp_path / name)

@@ -37,7 +37,7 @@ def test_letters_stack_by_size_on_either_side_of_the_axis():
     boxes = {patch.get_label(): patch.get_path().get_extents() for patch in ax.patches}
     spans = [(boxes[base].y0, boxes[base].y1) for base in "ACGT"]
     np.testing.assert_allclose(spans, [(1, 3), (0, 1), (-0.5, 0), (-1.5, -0.5)], atol=1e-6)
-    assert 9.5 < boxes["A"].x0 < boxes["A"].x1 < 10.5
+    np.testing.assert_allclose(boxes["A"].intervalx, [9.5, 10.5])
 
 
 def test_the_embedding_shows_each_cells_activity(atac):
@@ -54,7 +54,9 @@ def test_the_heatmap_and_violins_show_the_groups(atac):
     assert drawn(pt.pl.tf_activity(atac, ["GATA1", "EBF1"], groupby="type", ax=ax)) is ax
     np.testing.assert_allclose(ax.images[0].get_array(), by_type.mean().T)
     violins = drawn(pt.pl.tf_activity(atac, "EBF1", groupby="type", kind="violin"))
-    np.testing.assert_allclose(violins.lines[0].get_ydata(), by_type.median()["EBF1"])
+    boxes = [line.get_ydata() for line in violins.lines if np.ptp(line.get_xdata()) > 0]
+    medians = [heights[0] for heights in boxes[:-1] if len(heights) == 2]
+    np.testing.assert_allclose(medians, by_type.median()["EBF1"])
     assert "INVENTED" in texts(pt.pl.tf_activity(atac, groupby="type").get_yticklabels())
 
 

@@ -11,7 +11,7 @@ def test_only_the_sites_that_score_are_named():
     for motif, start, height in (gata.reverse_complement(), 20, 1.0), (cebp, 60, -0.6), (ebf, 110, 0):
         codes[start : start + len(motif)] = encode(motif.consensus)
         importance[start : start + len(motif)] = height * motif.information
-    first, second = explaining_hits(codes, importance, jaspar(), 5)
+    first, second = explaining_hits(codes, importance, jaspar(), 5, tallest=2)
     assert (first.motif.family, second.motif.family) == (gata.family, cebp.family)
     assert abs(first.start - 20) <= 2
     assert abs(second.start - 60) <= 2

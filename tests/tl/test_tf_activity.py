@@ -28,7 +28,7 @@ def test_activity_equals_brute_force_through_predict(atac, trained_protrait, pre
     monkeypatch.setattr(Insertions, "inserts", lambda self, motif: seen.append(self) or draw(self, motif))
     pt.tl.tf_activity(atac, trained_protrait, ["gata1", "CTCF"], **QUICK)
     for label, motif in pt.get.motifs(["gata1", "CTCF"]).items():
-        sites, controls, _ = draw(seen[0], motif)
+        controls, sites, _ = draw(seen[0], motif)
         assert (np.sort(sites) == np.sort(controls)).all()
         logits = []
         for inserts in sites, controls:

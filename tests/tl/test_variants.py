@@ -7,7 +7,6 @@ from sklearn.metrics import roc_auc_score
 import protrait as pt
 from protrait.genome.reference import Genome
 from protrait.seq.alphabet import decode
-from protrait.tl._variant_sites import overlapping_peaks
 
 OTHER_BASE = {"A": "C", "C": "A", "G": "T", "T": "G"}
 
@@ -107,23 +106,11 @@ def test_peaks_of_another_build_are_not_named(score):
     assert table["peak"].isna().all()
 
 
-def test_overlaps_equal_a_naive_search():
-    rng = np.random.default_rng(0)
-    starts = rng.integers(300, size=25)
-    peaks = pd.DataFrame(
-        {"chrom": rng.choice(["chr1", "chr2"], 25), "start": starts, "end": starts + rng.integers(1, 30, 25)}
-    )
-    alleles = pd.DataFrame(
-        {
-            "chrom": rng.choice(["1", "chr2", "3"], 300),
-            "pos": rng.integers(1, 340, 300),
-            "ref": rng.choice(["A", "ACG"], 300),
-        }
-    )
-    for allele, peak in zip(alleles.itertuples(), overlapping_peaks(alleles, peaks), strict=True):
-        overlaps = (peaks["start"] < allele.pos - 1 + len(allele.ref)) & (peaks["end"] >= allele.pos)
-        overlaps &= peaks["chrom"].str[-1] == allele.chrom[-1]
-        assert overlaps[peak] if pd.notna(peak) else not overlaps.any()
+def test_a_deletion_overlaps_the_peak_that_it_reaches_into(score, chr1, multiome):
+    peak = multiome["atac"].var.iloc[0]
+    first = peak["start"] - 2
+    table = score([f"chr1:{first + 1}:{chr1[first : first + n]}:{chr1[first]}" for n in (2, 3)])
+    assert list(table.query("group == 'B'")["peak"].notna()) == [False, True]
 
 
 def test_the_logos_of_both_alleles_hold_the_variants_effect(score, chr1, multiome, trained_protrait):

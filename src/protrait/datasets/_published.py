@@ -40,6 +40,14 @@ def buenrostro2018() -> AnnData:
     -------
     Cells x peaks, as published.
 
+    See Also
+    --------
+    protrait.datasets.simulated_multiome : Data that need no download or genome.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784.
+
     Examples
     --------
     >>> atac = pt.datasets.buenrostro2018()
@@ -57,6 +65,14 @@ def karen() -> AnnData:
     Returns
     -------
     Raw counts of 1,023 cells x 1,002 genes and ERCC spike-ins, without labels.
+
+    See Also
+    --------
+    protrait.datasets.simulated_multiome : Data with labels, that need no download.
+
+    References
+    ----------
+    Pandey and Onkara, DGAN, github.com/dikshap11/DGAN.
 
     Examples
     --------

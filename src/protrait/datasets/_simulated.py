@@ -26,7 +26,9 @@ _FACTORS = {
 }
 _INVENTED_CONSENSUS = "AGTACGCTTA"
 _CELL_TYPES = [cell_type for cell_type, role in _FACTORS.values() if role != "constant"]
+# A stated limit: the true rates are dense, and take 400 MB at this size.
 _MOST_ENTRIES = 100_000_000
+# Mean counts of an entry. Most peaks are unseen in any one cell, as in real data.
 _FRAGMENTS_PER_PEAK, _MOLECULES_PER_GENE = 0.12, 3.0
 
 
@@ -64,6 +66,10 @@ def simulated_multiome(
     - `uns["truth"]["motifs"]`: each planted motif's `id`, `family`, `cell_type` and `role`.
     - `uns["truth"]["matrices"]`: their probabilities, width x 4, by name.
     - `uns["truth"]["sites"]`: each site's `peak`, `chrom`, `start`, `end`, `strand` and `motif`.
+
+    See Also
+    --------
+    protrait.read : Read your own data.
 
     Examples
     --------

@@ -12,10 +12,13 @@ from protrait.io.atomic import replacing
 from protrait.seq.alphabet import BASES, decode, reverse_complement
 from protrait.seq.motif import Motif
 
+# Several, so that whole chromosomes can be held out.
 _N_CHROMOSOMES = 10
+# Peaks lie further apart than the 1,344 bases that the encoder reads.
 _PEAK_SPACING, _PEAK_WIDTH = 2400, 500
 # Sites take separate slots around the centre, so that none overwrites another.
 _N_SLOTS, _SLOT_WIDTH = 6, 44
+# As in the human genome, which is 41% GC and has about a quarter of the CpGs that this predicts.
 _FLANK_GC, _CPG_LOSS = 0.41, 0.75
 
 

@@ -34,6 +34,14 @@ def motifs(source: MotifSource = None, *, taxon: str = "vertebrates") -> dict[st
     label. Other motifs go by their names, with the ID added where a name repeats; `/`, which no column of an
     h5ad file may hold, becomes `|`.
 
+    See Also
+    --------
+    protrait.pl.motifs : Draw their logos.
+
+    References
+    ----------
+    JASPAR CORE 2026, jaspar.elixir.no.
+
     Examples
     --------
     >>> pt.get.motifs(["gata1", "MA0139"])["gata1"].consensus

@@ -31,6 +31,10 @@ def tf_activity(adata: Data, *, key: str = "tf_activity", mod: str | None = None
     Cells x motifs, with copies of `obs`, the embeddings (`obsm["X_*"]`) and the groups' colours. `var` has
     each motif's `id`, `name`, `family` and `width`.
 
+    See Also
+    --------
+    protrait.tl.rank_tfs : Test motifs between groups.
+
     Examples
     --------
     >>> sc.pl.matrixplot(pt.get.tf_activity(atac), ["GATA1", "CEBPB"], groupby="louvain")

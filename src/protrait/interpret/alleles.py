@@ -11,6 +11,10 @@ from protrait.seq.alphabet import N
 if TYPE_CHECKING:
     from protrait.interpret.latents import SequenceReader
 
+ALLELE_COLUMNS = ["chrom", "pos", "ref", "alt"]
+
+# With the background only at peak centres, or of one-base indels, up to 8% of random variants pass the 95th
+# percentile.
 _BACKGROUND_REACH, _LONGEST_BACKGROUND_INDEL = 100, 4
 
 

@@ -10,7 +10,9 @@ from protrait.interpret.insertion import Insertions
 from protrait.seq.motif import Motif
 from protrait.seq.scan import by_width, match_threshold, one_hot, slide
 
-_SMALLEST_SITE_CHANGE, _SMALLEST_SHARE_EXPLAINED = 0.2, 0.1
+# A motif must gain or lose this share of a site, and explain this share of the effect. Near 0, every random
+# variant names a motif, and no more broken sites are named right.
+_SMALLEST_SHARE = 0.2
 
 
 class MotifAttribution:
@@ -33,16 +35,14 @@ class MotifAttribution:
         """Return changes x groups: the motif's index, and 1 if its site is made or 0 if broken; else -1."""
         gains = self._occupancy(changes, [change.alt for change in changes])
         gains -= self._occupancy(changes, [change.ref for change in changes])
-        gains[np.abs(gains) < _SMALLEST_SITE_CHANGE] = 0
+        gains[np.abs(gains) < _SMALLEST_SHARE] = 0
         for index in np.flatnonzero(gains.any(axis=0) & np.isnan(self._site_effects[:, 0])):
             self._site_effects[index] = self._insertions.effects(self._motifs[index])[0].mean(axis=0)
 
         motif, is_made = np.full((2, *effects.shape), -1)
         for group, site_effects in enumerate(np.nan_to_num(self._site_effects).T):
             explained = gains * site_effects * np.sign(effects[:, group, None])
-            rows = np.flatnonzero(
-                explained.max(axis=1) > _SMALLEST_SHARE_EXPLAINED * np.abs(effects[:, group])
-            )
+            rows = np.flatnonzero(explained.max(axis=1) > _SMALLEST_SHARE * np.abs(effects[:, group]))
             motif[rows, group] = explained[rows].argmax(axis=1)
             is_made[rows, group] = gains[rows, motif[rows, group]] > 0
         return motif, is_made

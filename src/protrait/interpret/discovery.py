@@ -1,12 +1,10 @@
 """From mutagenesis scores to motifs, through TF-MoDISco and Tomtom."""
 
 from collections.abc import Sequence
-from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import is_jitted
 
 from protrait.seq.motif import Motif
 from protrait.seq.scan import one_hot
@@ -20,13 +18,16 @@ _SETTINGS = {
     "target_seqlet_fdr": 0.05,
     "n_leiden_runs": 2,
 }
-_WEAKEST_KEPT_POSITION, _NARROWEST = 0.2, 5
+# TF-MoDISco's patterns have idle flanks. Trimming ends at this share of the strongest position's score.
+_WEAKEST_KEPT_POSITION = 0.2
+# Any four bases occur about once in each peak by chance.
+_NARROWEST = 5
 
 
 class Pattern(NamedTuple):
     """Bases that recur where the scores are large. `sign` is 1 if they open chromatin, else -1."""
 
-    probabilities: np.ndarray
+    motif: Motif
     sign: int
     n_sites: int
     score: float
@@ -38,7 +39,6 @@ def find_patterns(
     """Cluster the high-scoring stretches of sequences x positions x 4 scores; strongest in total first."""
     if not scores.any():
         return []
-    _cache_kernels(tfmodisco.affinitymat)
     found = tfmodisco.TFMoDISco(
         one_hot(codes),
         scores.astype(np.float32),
@@ -47,7 +47,7 @@ def find_patterns(
         **_SETTINGS,
     )
     patterns = [_trimmed(one, sign) for sign, some in zip((1, -1), found, strict=True) for one in some or []]
-    wide_enough = [pattern for pattern in patterns if len(pattern.probabilities) >= _NARROWEST]
+    wide_enough = [pattern for pattern in patterns if len(pattern.motif) >= _NARROWEST]
     return sorted(wide_enough, key=lambda pattern: -pattern.n_sites * abs(pattern.score))
 
 
@@ -59,19 +59,10 @@ def best_matches(queries: Sequence[Motif], known: Sequence[Motif]) -> tuple[np.n
     return p_values.argmin(axis=1), p_values.min(axis=1)
 
 
-@cache
-def _cache_kernels(affinities: ModuleType) -> None:
-    """Have numba keep TF-MoDISco's kernels on disk, or each new process would compile them again."""
-    for module in affinities, affinities.gapped_kmer:
-        for member in vars(module).values():
-            if is_jitted(member):
-                member.enable_caching()
-
-
 def _trimmed(seqlet_set: Any, sign: int) -> Pattern:
     contributions = seqlet_set.contrib_scores.sum(axis=1)
     strong = np.flatnonzero(np.abs(contributions) >= _WEAKEST_KEPT_POSITION * np.abs(contributions).max())
     core = slice(strong[0], strong[-1] + 1)
     # A position can be N in every site.
-    probabilities = seqlet_set.sequence[core] + 1e-9
-    return Pattern(probabilities, sign, len(seqlet_set.seqlets), float(contributions[core].sum()))
+    motif = Motif("", "", seqlet_set.sequence[core] + 1e-9)
+    return Pattern(motif, sign, len(seqlet_set.seqlets), float(contributions[core].sum()))

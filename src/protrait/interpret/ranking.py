@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-# Real motifs' effects grow faster with width than decoys' do: as its 0.7th power, on real and simulated data.
-_WIDTH_POWER, _UNIT_WIDTH = 2 / 3, 10
+# The customary level, for what is called significant where the caller chooses none.
+SIGNIFICANCE_LEVEL = 0.05
+# A fixed stand-in for normal noise, so that p-values need no seed.
 _NORMAL_QUANTILES = ndtri((np.arange(32) + 0.5) / 32)
-# Beyond the largest of enough decoys, their tail is taken to fall as this power, which is cautious.
-_TAIL_POWER, _FEWEST_DECOYS_FOR_TAIL = 3, 30
+# Beyond the largest decoy, their tail is taken to fall as this power. Without it a lone motif fails the FDR.
+_TAIL_POWER = 3
+# Fewer decoys say too little of the tail: with five, 16% of unrelated motifs' tests pass in the simulation.
+_FEWEST_DECOYS_FOR_TAIL = 30
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,10 @@ class Ranking(NamedTuple):
 
 def rank_motifs(effects: MotifEffects, weights: np.ndarray, codes: np.ndarray) -> Ranking:
     """Compare each group of cells with the rest. `codes` numbers the groups from 0; -1 leaves a cell out."""
-    sizes, sums, squares = _group_sums(weights, codes)
+    members = (weights[codes == code].astype(np.float64) for code in range(int(codes.max()) + 1))
+    sizes, sums, squares = map(
+        np.array, zip(*((len(m), m.sum(axis=0), m.T @ m) for m in members), strict=True)
+    )
     mean, mean_error = _mean_and_error(sizes, sums, squares)
     rest, rest_error = _mean_and_error(sizes.sum() - sizes, sums.sum(0) - sums, squares.sum(0) - squares)
     contrasts = mean - rest
@@ -72,8 +78,7 @@ def rank_motifs(effects: MotifEffects, weights: np.ndarray, codes: np.ndarray) -
     )
 
     # One unit for all groups and groupings, so that groups that hardly differ get small effects.
-    unit = np.sqrt(np.mean(spreads(effects.null, weights) ** 2) * _UNIT_WIDTH)
-    unit = unit * (effects.widths / _UNIT_WIDTH) ** _WIDTH_POWER
+    unit = np.sqrt(np.mean(spreads(effects.null, weights) ** 2) * effects.widths)
     return Ranking(
         mean @ effects.means.T,
         _ratio(differences, unit),
@@ -107,16 +112,6 @@ def _beyond_decoys(observed: np.ndarray, null: np.ndarray, typical: np.ndarray) 
         beyond = observed > pooled[-1]
         p_values[beyond] *= (pooled[-1] / observed[beyond]) ** _TAIL_POWER
     return p_values
-
-
-def _group_sums(weights: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    counts = np.bincount(codes.astype(np.int64) + 1)
-    sums, squares = [], []
-    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])[1:]:
-        members = weights[rows].astype(np.float64)
-        sums.append(members.sum(axis=0))
-        squares.append(members.T @ members)
-    return counts[1:], np.array(sums), np.array(squares)
 
 
 def _mean_and_error(

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from matplotlib.ticker import AutoLocator, ScalarFormatter
 from scipy.cluster.hierarchy import leaves_list, linkage
+from sklearn.preprocessing import normalize
 
 from protrait._access import Data
-from protrait.pl._dots import group_colours
-from protrait.pl._heatmap import add_colorbar, draw_heatmap
-from protrait.pl._legend import legend_beside
-from protrait.pl._panels import AxesArgument, open_frame, panels, plain
-from protrait.pl._sample import Comparison
+from protrait.pl._labels import label_columns, legend_beside
+from protrait.pl._marks import draw_cells, draw_heatmap, draw_violin, mark_groups
+from protrait.pl._panels import AxesArgument, panels
+from protrait.pl._sample import CELLS_SHOWN, Comparison, Features
 
 _TITLES = ("Raw", "Denoised")
+# The sample is held dense: 2,000 cells of so many genes take 40 MB.
 _MOST_FEATURES = 5_000
+# A gene that varies less is flat, apart from rounding.
 _SMALLEST_CV = 1e-3
 
 
@@ -27,13 +30,14 @@ def denoised(
     raw_layer: str | None = None,
     groupby: str | None = None,
     var_names: Sequence[str] | None = None,
-    n_cells: int = 500,
+    features: Features | None = None,
+    n_cells: int = CELLS_SHOWN,
     n_features: int = 200,
     rng: int | np.random.Generator = 0,
     ax: AxesArgument = None,
     mod: str | None = None,
 ) -> list[Axes]:
-    """Draw raw beside denoised heatmaps, in one order and on one scale (figure 4a of Wang et al. 2023).
+    """Draw raw beside denoised heatmaps, in one order and on one scale.
 
     Peaks show as probabilities. Genes show as log counts at a common depth, each relative to its high end.
 
@@ -49,6 +53,8 @@ def denoised(
         Column of `obs` to sort the cells by. By default, similar cells stand together.
     var_names
         Features to show, in order. By default random peaks, or the genes whose raw counts vary most.
+    features
+        `"peaks"` or `"genes"`. By default peaks, if the features have sequences or are named as regions.
     n_cells, n_features
         About how many to show.
     rng
@@ -62,45 +68,45 @@ def denoised(
     -------
     The raw and the denoised Axes.
 
+    See Also
+    --------
+    protrait.pl.gene_pair : Compare two genes.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784, figure 4a.
+
     Examples
     --------
     >>> pt.pl.denoised(atac, model.get_denoised(), groupby="louvain")
     """
     rng = np.random.default_rng(rng)
-    sample = Comparison(adata, values, layer, raw_layer, var_names, groupby, n_cells, rng, mod)
-    features = sample.detected_features(0.03, n_features if sample.is_peaks else _MOST_FEATURES, rng)
-    raw, smooth = sample.values(features)
+    sample = Comparison(adata, values, layer, raw_layer, var_names, groupby, n_cells, rng, mod, features)
+    columns = sample.detected_features(0.03, n_features if sample.is_peaks else _MOST_FEATURES, rng)
+    raw, smooth = sample.values(columns)
     if var_names is None:
         dispersions = np.log1p(raw).var(axis=0) / np.maximum(np.log1p(raw).mean(axis=0), 1e-9)
         shown = np.argsort(-dispersions)[:n_features]
         shown = shown[_similar_together(np.log1p(smooth[:, shown]).T)]
-        features, raw, smooth = features[shown], raw[:, shown], smooth[:, shown]
+        columns, raw, smooth = columns[shown], raw[:, shown], smooth[:, shown]
     if sample.is_peaks:
         # Observed peaks stay at 1, and would leave the filled-in values too pale to see.
         filled = smooth[raw == 0]
         label, top = "probability open", max(np.quantile(filled, 0.99), 1e-3) if filled.any() else 1.0
     else:
-        raw, smooth = np.log1p(raw), np.log1p(smooth)
-        high = np.maximum(np.quantile(np.vstack([raw, smooth]), 0.99, axis=0), 1e-3)
-        raw, smooth, label, top = (
-            raw / high,
-            smooth / high,
-            "log counts, relative to the gene's high end",
-            1.0,
-        )
-    order = (
-        _similar_together(smooth) if sample.groups is None else np.argsort(sample.groups.codes, kind="stable")
-    )
+        logs = np.log1p([raw, smooth])
+        raw, smooth = logs / np.maximum(np.quantile(logs, 0.99, axis=(0, 1)), 1e-3)
+        label, top = "log counts, relative to the gene's high end", 1.0
+    order = _similar_together(smooth) if groupby is None else np.argsort(sample.groups.codes, kind="stable")
 
-    axes = panels(ax, 2, n_columns=2, size=(5.2, 5))
-    groups = None if sample.groups is None else sample.groups[order]
-    for panel, title, matrix in zip(axes, _TITLES, (raw, smooth), strict=True):
-        names = sample.adata.var_names[features]
-        image = draw_heatmap(panel, matrix[order], names, groups, cmap="Blues", vmin=0, vmax=top)
-        panel.set(title=title, xlabel=f"{len(order):,} cells")
-    axes[0].set_ylabel(f"{len(features):,} {'peaks' if sample.is_peaks else 'genes'}")
+    axes, names = panels(ax, 2, n_columns=2, size=(5.2, 5)), sample.adata.var_names[columns]
+    for panel, title, matrix, scale in zip(axes, _TITLES, (raw, smooth), (None, label), strict=True):
+        draw_heatmap(panel, matrix[order].T, names, scale, cmap="Blues", vmin=0, vmax=top)
+        panel.set(title=title, xlabel=f"{len(order):,} cells", xticks=[])
+        if groupby is not None:
+            mark_groups(panel, sample.groups[order])
+    axes[0].set_ylabel(f"{len(columns):,} {'peaks' if sample.is_peaks else 'genes'}")
     axes[1].set_yticks([])
-    add_colorbar(axes[1], image, label, "max")
     return axes
 
 
@@ -117,7 +123,7 @@ def coefficient_of_variation(
     ax: Axes | None = None,
     mod: str | None = None,
 ) -> Axes:
-    """Draw violins of each gene's log coefficient of variation, raw beside denoised (DGAN's figure 2).
+    """Draw violins of each gene's log coefficient of variation, raw beside denoised.
 
     Cells are first scaled to one depth. A gene that came back flat shows at the floor of 0.001. Any
     smoothing lowers this figure, so it describes a denoiser and does not score it.
@@ -137,6 +143,14 @@ def coefficient_of_variation(
     -------
     The Axes.
 
+    See Also
+    --------
+    protrait.DGAN.evaluate : Score the denoising on held-out counts.
+
+    References
+    ----------
+    Pandey and Onkara, DGAN, github.com/dikshap11/DGAN, figure 2.
+
     Examples
     --------
     >>> pt.pl.coefficient_of_variation(rna, model.get_denoised())
@@ -144,21 +158,20 @@ def coefficient_of_variation(
     rng = np.random.default_rng(rng)
     sample = Comparison(adata, values, layer, raw_layer, var_names, groupby, n_cells, rng, mod)
     raw, smooth = sample.values(sample.detected_features(0.01, _MOST_FEATURES, rng))
-    members = sample.members()
-    (ax,) = panels(ax, 1, size=(3 + 0.6 * len(members), 3.5))
-    for place, cells in enumerate(members.values()):
-        seen = raw[cells].any(axis=0)
-        for side, matrix in enumerate((raw, smooth)):
-            if seen.any():
-                _draw_violin(ax, _log_cv(matrix[cells][:, seen]), place + 0.4 * side - 0.2, f"C{side}")
+    names = sample.groups.categories
+    (ax,) = panels(ax, 1, size=(3 + 0.6 * len(names), 3.5))
+    for place, name in enumerate(names):
+        cells = sample.groups == name
+        if (seen := raw[cells].any(axis=0)).any():
+            for side, matrix in enumerate((raw, smooth)):
+                variation = np.log10(np.maximum(_variation(matrix[cells][:, seen]), _SMALLEST_CV))
+                draw_violin(ax, variation, place + 0.4 * side - 0.2, 0.36, f"C{side}")
     if groupby is None:
         ax.set_xticks([-0.2, 0.2], _TITLES)
     else:
-        ax.set_xticks(range(len(members)), map(plain, members), rotation=45, ha="right")
-        handles = [Patch(color=f"C{side}", alpha=0.6) for side in range(2)]
-        legend_beside(ax, handles, _TITLES)
+        label_columns(ax, names)
+        legend_beside(ax, [Patch(color=f"C{side}", alpha=0.6) for side in range(2)], _TITLES)
     ax.set_ylabel("log10 coefficient of variation")
-    open_frame(ax)
     return ax
 
 
@@ -190,6 +203,10 @@ def gene_pair(
     -------
     The raw and the denoised Axes. Each title gives the Pearson correlation.
 
+    See Also
+    --------
+    protrait.pl.denoised : Compare many features.
+
     Examples
     --------
     >>> pt.pl.gene_pair(rna, ["CD3D", "CD3E"], model.get_denoised(), groupby="cell_type")
@@ -198,50 +215,27 @@ def gene_pair(
         raise ValueError(f"`var_names` must name two genes, got {var_names!r}.")
     rng = np.random.default_rng(rng)
     sample = Comparison(adata, values, layer, raw_layer, var_names, groupby, n_cells, rng, mod)
-    members = sample.members()
-    axes = panels(ax, 2, n_columns=2, size=(4.2, 3.5))
-    for panel, title, matrix in zip(
-        axes, _TITLES, sample.values(sample.detected_features(0, 2, rng)), strict=True
-    ):
-        x, y = np.log1p(matrix).T
-        for colour, cells in zip(group_colours(len(members)), members.values(), strict=True):
-            panel.scatter(x[cells], y[cells], s=6, color=colour, alpha=0.6, linewidths=0, rasterized=True)
-        is_flat = min(x.std() - _SMALLEST_CV * x.mean(), y.std() - _SMALLEST_CV * y.mean()) <= 0
-        panel.set_title(f"{title}, {'a gene is flat' if is_flat else f'r = {np.corrcoef(x, y)[0, 1]:z.2f}'}")
-        panel.set_xlabel(f"log(1 + {plain(var_names[0])})")
-        open_frame(panel)
-    axes[0].set_ylabel(f"log(1 + {plain(var_names[1])})")
-    limits = np.array([panel.axis() for panel in axes])
-    for panel in axes:
-        panel.axis((limits[:, 0].min(), limits[:, 1].max(), limits[:, 2].min(), limits[:, 3].max()))
-    if groupby is not None:
-        legend_beside(axes[1], axes[1].collections, members, markerscale=2.5)
+    both = np.log1p(sample.values(sample.detected_features(0, 2, rng)))
+    axes, labels = panels(ax, 2, n_columns=2, size=(4.2, 3.5)), [f"log(1 + {name})" for name in var_names]
+    for panel, title, points in zip(axes, _TITLES, both, strict=True):
+        legend = {} if groupby is not None and panel is axes[1] else {"legend_loc": None}
+        draw_cells(panel, points, sample.groups, labels, alpha=0.6, **legend)
+        varies = _variation(points).min() > _SMALLEST_CV
+        panel.set_title(
+            f"{title}, " + (f"r = {np.corrcoef(points.T)[0, 1]:z.2f}" if varies else "a gene is flat")
+        )
+        panel.update_datalim(both.reshape(-1, 2))
+        panel.autoscale_view()
+        for axis in panel.xaxis, panel.yaxis:
+            axis.set(major_locator=AutoLocator(), major_formatter=ScalarFormatter())
     return axes
 
 
 def _similar_together(rows: np.ndarray) -> np.ndarray:
     if len(rows) < 3:
         return np.arange(len(rows))
-    centred = rows - rows.mean(axis=1, keepdims=True)
-    return leaves_list(
-        linkage(centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9), "ward")
-    )
+    return leaves_list(linkage(normalize(rows - rows.mean(axis=1, keepdims=True)), "ward"))
 
 
-def _log_cv(values: np.ndarray) -> np.ndarray:
-    return np.log10(np.maximum(values.std(axis=0) / np.maximum(values.mean(axis=0), 1e-30), _SMALLEST_CV))
-
-
-def _draw_violin(ax: Axes, values: np.ndarray, place: float, color: str) -> None:
-    if np.ptp(values) > 0:
-        ax.violinplot(values, [place], widths=0.36, showextrema=False)
-        ax.collections[-1].set(facecolor=color, alpha=0.6)
-    ax.boxplot(
-        values,
-        positions=[place],
-        widths=0.06,
-        showfliers=False,
-        showcaps=False,
-        manage_ticks=False,
-        medianprops={"color": "black"},
-    )
+def _variation(values: np.ndarray) -> np.ndarray:
+    return values.std(axis=0) / np.maximum(values.mean(axis=0), 1e-30)

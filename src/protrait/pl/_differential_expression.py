@@ -7,9 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from protrait._access import Data, layer_matrix, modality, obs_groups, positions
-from protrait.pl._heatmap import add_colorbar, draw_heatmap
-from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
+from protrait.pl._labels import label_columns, name_points, plain
+from protrait.pl._marks import draw_heatmap, mark_groups
+from protrait.pl._panels import AxesArgument, one_or_all, panels
 from protrait.pl._sample import at_depth, read_cells, sample_cells
+from protrait.pl._tables import require_table
 
 
 def differential_expression(
@@ -32,6 +34,10 @@ def differential_expression(
     -------
     The Axes of each group, or a single one.
 
+    See Also
+    --------
+    protrait.pl.differential_expression_heatmap : Show the top genes by cell.
+
     Examples
     --------
     >>> pt.pl.differential_expression(pt.tl.differential_expression(rna, "cell_type", sample_key="donor"))
@@ -42,20 +48,18 @@ def differential_expression(
         change, height, hit = rows["log2FoldChange"], _minus_log10(rows["pvalue"]), rows["padj"] < alpha
         colors = np.where(hit, np.where(change > 0, "tab:red", "tab:blue"), "0.75")
         panel.scatter(change, height, s=7, c=colors, linewidths=0, rasterized=True)
-        panel.margins(0.15, 0.08)
-        named = np.flatnonzero(hit)[:n_labels]
-        _name_points(panel, rows.index[named], change.to_numpy()[named], height[named])
+        panel.margins(0.35, 0.08)
+        name_points(panel, change.to_frame().assign(height=height)[hit.to_numpy()].head(n_labels))
         title = f"{group} against {rows['reference'].iloc[0]}\n{hit.sum():,} genes with padj < {alpha:g}"
         panel.set_title(plain(title), fontsize="medium")
         panel.set(xlabel="log2 fold change", ylabel="-log10 p")
-        open_frame(panel)
     return one_or_all(axes)
 
 
 def differential_expression_whiskers(
     table: pd.DataFrame | Mapping[str, pd.DataFrame], *, ax: AxesArgument = None
 ) -> list[Axes]:
-    """Draw box-and-whisker plots of the genes' fold changes and p-values (DGAN's figure 5).
+    """Draw box-and-whisker plots of the genes' fold changes and p-values.
 
     Parameters
     ----------
@@ -67,6 +71,14 @@ def differential_expression_whiskers(
     Returns
     -------
     The Axes of the fold changes and of the p-values.
+
+    See Also
+    --------
+    protrait.pl.differential_expression : Show each gene.
+
+    References
+    ----------
+    Pandey and Onkara, DGAN, github.com/dikshap11/DGAN, figure 5.
 
     Examples
     --------
@@ -85,11 +97,8 @@ def differential_expression_whiskers(
     }
     for panel, (measure, values) in zip(axes, measures.items(), strict=True):
         panel.boxplot(values, widths=0.6, flierprops={"marker": ".", "markersize": 2, "rasterized": True})
-        panel.set_xticks(
-            range(1, len(boxes) + 1), map(plain, boxes), rotation=45, ha="right", rotation_mode="anchor"
-        )
+        label_columns(panel, boxes, panel.get_xticks())
         panel.set_ylabel(measure)
-        open_frame(panel)
     axes[1].set_yscale("symlog", linthresh=1)
     axes[1].set_ylim(bottom=0)
     return axes
@@ -132,6 +141,10 @@ def differential_expression_heatmap(
     -------
     The Axes.
 
+    See Also
+    --------
+    protrait.pl.differential_expression : Show fold changes and p-values.
+
     Examples
     --------
     >>> pt.pl.differential_expression_heatmap(rna, table, layer="denoised")
@@ -141,11 +154,9 @@ def differential_expression_heatmap(
         raise ValueError("The table no longer says which column was tested; pass `groupby=`.")
     rankings = [rows.sort_values("stat", ascending=False).index for rows in _by_group(table).values()]
     rankings += [rankings[0][::-1]] if len(rankings) == 1 else []
-    genes = pd.Index(
-        [gene for ranking in rankings for gene in ranking[: max(n_genes // len(rankings), 1)]]
-    ).unique()
+    genes = pd.Index(np.concatenate([each[: max(n_genes // len(rankings), 1)] for each in rankings])).unique()
     groups, adata = obs_groups(adata, groupby, mod), modality(adata, mod)
-    cells = sample_cells(adata.n_obs, groups, n_cells, np.random.default_rng(rng))
+    cells = sample_cells(groups, n_cells, np.random.default_rng(rng))
     columns = positions(adata.var_names, genes, what="genes", where="the data")
     values, depths = read_cells(layer_matrix(adata, layer), cells, columns)
     logs = np.log1p(at_depth(values, depths, float(np.median(depths))))
@@ -153,17 +164,16 @@ def differential_expression_heatmap(
     order = np.argsort(groups.codes[cells], kind="stable")
 
     (ax,) = panels(ax, 1, size=(7, 2 + 0.12 * min(len(genes), 60)))
-    image = draw_heatmap(ax, scores[order], genes, groups[cells[order]], cmap="RdBu_r", vmin=-2.5, vmax=2.5)
-    add_colorbar(ax, image, f"z-score of log {plain(layer or 'counts')}", "both")
+    label = f"z-score of log {plain(layer or 'counts')}"
+    draw_heatmap(ax, scores[order].T, genes, label, cmap="RdBu_r", vmin=-2.5, vmax=2.5)
+    mark_groups(ax, groups[cells[order]])
     return ax
 
 
 def _by_group(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Return each group's tested genes, the most significant first."""
-    if not {"group", "reference", "log2FoldChange", "stat", "pvalue", "padj"} <= set(
-        getattr(table, "columns", ())
-    ):
-        raise TypeError("`table` must be the result of `pt.tl.differential_expression`.")
+    columns = {"group", "reference", "log2FoldChange", "stat", "pvalue", "padj"}
+    require_table(table, columns, "differential_expression")
     tested = table[table["pvalue"].notna().to_numpy()]
     if tested.empty:
         raise ValueError("The table holds no tested gene.")
@@ -175,18 +185,3 @@ def _by_group(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def _minus_log10(p_values: pd.Series) -> np.ndarray:
     return -np.log10(np.maximum(p_values.to_numpy(float), 1e-300))
-
-
-def _name_points(ax: Axes, names: pd.Index, x: np.ndarray, y: np.ndarray) -> None:
-    """Write names from the top down, leaving out those that would cover another."""
-    width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
-    written: list[tuple[float, float]] = []
-    for name, point in zip(names, zip(x, y, strict=True), strict=True):
-        if all(
-            abs(point[0] - other[0]) > 0.25 * width or abs(point[1] - other[1]) > 0.045 * height
-            for other in written
-        ):
-            ax.annotate(
-                plain(name), point, (0, 2), textcoords="offset points", ha="center", fontsize="x-small"
-            )
-            written.append(point)

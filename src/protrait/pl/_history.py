@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from protrait._access import positions
-from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
+from protrait.pl._labels import plain
+from protrait.pl._panels import AxesArgument, one_or_all, panels
 
 _LOSSES = ("train_loss", "validation_loss")
 
@@ -29,6 +30,10 @@ def history(model: Any, *, metrics: Sequence[str] = _LOSSES, ax: AxesArgument = 
     -------
     The Axes of each metric, or a single one.
 
+    See Also
+    --------
+    protrait.PROTRAIT.evaluate, protrait.DGAN.evaluate
+
     Examples
     --------
     >>> pt.pl.history(model)
@@ -48,5 +53,4 @@ def history(model: Any, *, metrics: Sequence[str] = _LOSSES, ax: AxesArgument = 
             panel.legend(frameon=False)
         panel.set(xlabel="epoch", ylabel=plain(name.replace("_", " ")))
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        open_frame(panel)
     return one_or_all(axes)

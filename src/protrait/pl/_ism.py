@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.colors import CenteredNorm
+from matplotlib.ticker import MaxNLocator
 
 from protrait._access import positions
 from protrait.io.jaspar import jaspar
+from protrait.pl._labels import label_row, plain
 from protrait.pl._logo import draw_logo
-from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
+from protrait.pl._marks import draw_heatmap
+from protrait.pl._panels import AxesArgument, one_or_all, panels
 from protrait.seq.alphabet import BASES, encode
 from protrait.seq.hits import explaining_hits
 from protrait.seq.scan import one_hot
 
-_MOST_GROUPS = 8
+# So many logos fill a page.
+MOST_LOGOS = 8
 
 
 def ism(
@@ -28,7 +32,7 @@ def ism(
     heatmap: bool = True,
     ax: AxesArgument = None,
 ) -> Axes | list[Axes]:
-    """Draw each base at the height of its importance, for each group (figure 6 of Wang et al. 2023).
+    """Draw each base at the height of its importance, for each group.
 
     Parameters
     ----------
@@ -51,13 +55,21 @@ def ism(
     -------
     The Axes from top to bottom, or a single one.
 
+    See Also
+    --------
+    protrait.pl.variant_effect : Set two alleles' logos side by side.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784, figure 6.
+
     Examples
     --------
     >>> pt.pl.ism(pt.tl.ism(atac, model, "chr11:5280500-5281200", groupby="louvain"), groups=["0", "3"])
     """
     if not isinstance(scores, xr.DataArray) or scores.dims[-2:] != ("position", "base") or scores.ndim > 3:
         raise TypeError("`scores` must be the result of `pt.tl.ism`.")
-    scores = chosen_rows(scores, groups)
+    scores = chosen_rows(scores, groups, MOST_LOGOS)
     energy = (importance(scores) ** 2).sum(axis=0)
     if width is not None and width < len(energy):
         # Tapering the window puts the strongest bases in the middle.
@@ -67,16 +79,18 @@ def ism(
     axes = panels(ax, len(labels) + heatmap, size=(11, 0.95))
     for panel, label, row in zip(axes, labels, scores, strict=False):
         draw_scores(panel, row, heights, n_hits)
-        panel.set_ylabel(plain(label), rotation=0, ha="right", va="center")
+        label_row(panel, label)
     if heatmap:
         strongest = int((heights**2).sum(axis=1).argmax())
-        _draw_substitutions(axes[-1], scores[strongest], labels[strongest])
+        extent = (*axes[0].get_xlim(), len(BASES) - 0.5, -0.5)
+        draw_heatmap(
+            axes[-1], scores[strongest].T, BASES, "", cmap="RdBu_r", norm=CenteredNorm(), extent=extent
+        )
+        label_row(axes[-1], labels[strongest])
     for panel in axes[:-1]:
         panel.sharex(axes[-1])
         panel.tick_params(labelbottom=False)
-    axes[-1].xaxis.set(
-        major_formatter=StrMethodFormatter("{x:,.0f}"), major_locator=MaxNLocator(8, integer=True)
-    )
+    axes[-1].xaxis.set(major_formatter="{x:,.0f}", major_locator=MaxNLocator(8, integer=True))
     axes[-1].set_xlabel(plain(scores.attrs.get("chrom") or "position"))
     axes[0].set_title(describe(scores), fontsize="medium", loc="left")
     return one_or_all(axes)
@@ -85,8 +99,8 @@ def ism(
 def describe(scores: xr.DataArray) -> str:
     """Say what the heights mean."""
     kind = "Importance beyond the average cell" if scores.attrs.get("specific") else "Importance"
-    doubt = "" if scores.attrs.get("beats_baseline", True) else "; the model is no better than its baseline"
-    return f"{kind} (logits){doubt}"
+    caveat = "" if scores.attrs.get("beats_baseline", True) else "; the model is no better than its baseline"
+    return f"{kind} (logits){caveat}"
 
 
 def importance(scores: xr.DataArray) -> np.ndarray:
@@ -94,16 +108,15 @@ def importance(scores: xr.DataArray) -> np.ndarray:
     return scores.where(scores["base"] == scores["ref"]).sum("base").to_numpy()
 
 
-def chosen_rows(scores: xr.DataArray, groups: Sequence[Any] | None, most: int = _MOST_GROUPS) -> xr.DataArray:
+def chosen_rows(scores: xr.DataArray, groups: Sequence[Any] | None, most: int) -> xr.DataArray:
     """Return the rows asked for, or else the strongest groups or the mean cell."""
     if scores.ndim == 2:
         label = next((scores[name].item() for name in ("group", "cell") if name in scores.coords), "")
         return scores.drop_vars(["group", "cell"], errors="ignore").expand_dims(group=[label])
     dim = scores.dims[-3]
     if groups is not None:
-        return scores.isel(
-            {dim: positions(scores.get_index(dim), groups, what=f"{dim}s", where="the scores")}
-        )
+        rows = positions(scores.get_index(dim), groups, what=f"{dim}s", where="the scores")
+        return scores.isel({dim: rows})
     if dim == "cell":
         return scores.mean("cell", keep_attrs=True).expand_dims(group=[f"{scores.sizes['cell']:,} cells"])
     strength = (scores**2).sum([other for other in scores.dims if other != dim]).to_numpy()
@@ -119,29 +132,9 @@ def draw_scores(ax: Axes, scores: xr.DataArray, all_heights: np.ndarray, n_hits:
     ax.set_ylim(low - 0.03 * (high - low), high + 0.3 * (high - low))
     ax.axhline(0, color="0.6", linewidth=0.5)
     ax.tick_params(labelsize="small")
-    open_frame(ax)
-    for hit in explaining_hits(codes, heights, jaspar(scores.attrs.get("taxon", "vertebrates")), n_hits):
-        # A site that is faint beside the other rows would only clutter this one.
-        if np.abs(heights[hit.start : hit.end]).max() >= 0.2 * max(high, -low):
-            left, right = start + hit.start - 0.5, start + hit.end - 0.5
-            ax.axvspan(left, right, color="0.92", linewidth=0, zorder=0)
-            place: dict[str, Any] = {"ha": "center", "va": "top", "transform": ax.get_xaxis_transform()}
-            ax.text((left + right) / 2, 0.98, plain(hit.motif.name), fontsize="x-small", **place)
-
-
-def _draw_substitutions(ax: Axes, scores: xr.DataArray, label: Any) -> None:
-    limit, start = max(float(abs(scores).max()), 1e-6), int(scores["position"][0])
-    extent = (start - 0.5, start + scores.sizes["position"] - 0.5, 3.5, -0.5)
-    image = ax.imshow(
-        scores.T,
-        cmap="RdBu_r",
-        vmin=-limit,
-        vmax=limit,
-        aspect="auto",
-        extent=extent,
-        interpolation="nearest",
-    )
-    ax.set_yticks(range(4), list(BASES))
-    ax.tick_params(labelsize="small")
-    ax.set_ylabel(plain(label), rotation=0, ha="right", va="center")
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.008, 0, 0.012, 1))).ax.tick_params(labelsize="small")
+    known = jaspar(scores.attrs.get("taxon", "vertebrates"))
+    for hit in explaining_hits(codes, heights, known, n_hits, tallest=max(high, -low)):
+        left, right = start + hit.start - 0.5, start + hit.end - 0.5
+        ax.axvspan(left, right, color="0.92", linewidth=0, zorder=0)
+        place: dict[str, Any] = {"ha": "center", "va": "top", "transform": ax.get_xaxis_transform()}
+        ax.text((left + right) / 2, 0.98, plain(hit.motif.name), fontsize="x-small", **place)

@@ -5,10 +5,9 @@ from matplotlib.axes import Axes
 
 from protrait import get
 from protrait.get._motifs import MotifSource
+from protrait.pl._labels import plain
 from protrait.pl._logo import draw_logo
-from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
-
-_MOST_LOGOS = 120
+from protrait.pl._panels import MOST_PANELS, AxesArgument, one_or_all, panels
 
 
 def motifs(
@@ -32,13 +31,17 @@ def motifs(
     -------
     The Axes, or a list of them for several motifs.
 
+    See Also
+    --------
+    protrait.tl.write_meme : Export the motifs.
+
     Examples
     --------
     >>> pt.pl.motifs(["GATA1", "FOS::JUN"])
     """
     labelled = get.motifs(source, taxon=taxon)
-    if len(labelled) > _MOST_LOGOS:
-        raise ValueError(f"{len(labelled):,} logos do not fit one figure; choose at most {_MOST_LOGOS}.")
+    if len(labelled) > MOST_PANELS:
+        raise ValueError(f"{len(labelled):,} logos do not fit one figure; choose at most {MOST_PANELS}.")
     if isinstance(source, pd.DataFrame):
         titles = [_discovered_title(row) for _, row in source.iterrows()]
     else:
@@ -49,7 +52,6 @@ def motifs(
         draw_logo(panel, motif.probabilities * motif.information[:, None])
         panel.set(xlim=(-0.5, widest - 0.5), ylim=(0, 2), xticks=[], yticks=[0, 1, 2], ylabel="bits")
         panel.set_title(plain(title), fontsize="small", loc="left")
-        open_frame(panel)
     return one_or_all(axes)
 
 

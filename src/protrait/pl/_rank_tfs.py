@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from protrait._access import positions
-from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
+from protrait.pl._labels import plain
+from protrait.pl._panels import AxesArgument, one_or_all, panels
 from protrait.pl._tables import require_table
 
 
@@ -42,11 +43,15 @@ def rank_tfs(
     -------
     The Axes, or a list of them for several groups.
 
+    See Also
+    --------
+    protrait.pl.tf_activity : Show a motif in every cell.
+
     Examples
     --------
     >>> pt.pl.rank_tfs(pt.tl.rank_tfs(atac, "louvain"))
     """
-    require_table(ranks, "effect_size", "rank_tfs")
+    require_table(ranks, {"effect_size"}, "rank_tfs")
     labels = pd.Index(ranks["group"].drop_duplicates().to_numpy())
     if groups is not None:
         labels = labels[positions(labels, groups, what="groups", where="the table")]
@@ -60,7 +65,6 @@ def rank_tfs(
         panel.axvline(0, color="0.7", linewidth=0.6)
         panel.set_yticks(places, map(plain, top["motif"]), fontsize="small")
         panel.set(title=plain(label), ylim=(len(top) - 0.4, -0.6))
-        open_frame(panel)
     for panel in axes[-min(n_columns, len(axes)) :]:
         panel.set_xlabel(f"effect size (filled: FDR < {fdr:g})", fontsize="small")
     for panel in axes[1:]:

@@ -1,7 +1,7 @@
 """Raw and denoised values of a sample of cells, on one scale, for the plots that compare them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,14 @@ from anndata import AnnData
 from scipy import sparse
 
 from protrait._access import Data, layer_matrix, modality, obs_groups, positions, stored
+from protrait.data.counts import CHUNK_ENTRIES
 from protrait.genome.regions import match_region
 from protrait.stats.sampling import stratified_sample
 
-_BLOCK_VALUES = 1 << 23
+Features = Literal["peaks", "genes"]
+
+# About one cell to each pixel across a heatmap.
+CELLS_SHOWN = 500
 
 
 class Comparison:
@@ -29,23 +33,22 @@ class Comparison:
         n_cells: int,
         rng: np.random.Generator,
         mod: str | None,
+        features: Features | None = None,
     ) -> None:
         self.adata = adata = modality(data, mod)
-        self.is_peaks = "sequence" in adata.varm or all(map(match_region, adata.var_names[:50]))
+        if features not in (None, *get_args(Features)):
+            raise ValueError(f"`features` must be one of {get_args(Features)}, got {features!r}.")
+        looks_like_peaks = "sequence" in adata.varm or all(map(match_region, adata.var_names[:50]))
+        self.is_peaks = looks_like_peaks if features is None else features == "peaks"
         self.named = None
         if var_names is not None:
             self.named = positions(adata.var_names, var_names, what="features", where="the data")
         self._raw = layer_matrix(adata, raw_layer)
         self._denoised = _denoised_matrix(adata, values, layer, self.named)
-        groups = None if groupby is None else obs_groups(data, groupby, mod)
-        self.cells = sample_cells(adata.n_obs, groups, n_cells, rng)
-        self.groups = None if groups is None else groups[self.cells]
-
-    def members(self) -> dict[Any, np.ndarray]:
-        """Return each group's places in the sample; without groups, all cells are one."""
-        if self.groups is None:
-            return {"": np.arange(len(self.cells))}
-        return {name: np.flatnonzero(self.groups == name) for name in self.groups.categories}
+        everyone = pd.Categorical.from_codes(np.zeros(adata.n_obs, int), [""])
+        groups = everyone if groupby is None else obs_groups(data, groupby, mod)
+        self.cells = sample_cells(groups, n_cells, rng)
+        self.groups = groups[self.cells]
 
     def detected_features(self, least_share: float, most: int, rng: np.random.Generator) -> np.ndarray:
         """Return the features asked for, or else a random choice of those that enough sampled cells show."""
@@ -61,33 +64,25 @@ class Comparison:
         if self._denoised.shape[1] == self.adata.n_vars:
             denoised, denoised_depths = read_cells(self._denoised, self.cells, features)
         else:
-            denoised, denoised_depths = (
-                read_cells(self._denoised, self.cells, np.arange(len(features)))[0],
-                depths,
-            )
+            denoised, denoised_depths = read_cells(self._denoised, self.cells, slice(None))[0], depths
         if self.is_peaks:
             return (raw > 0).astype(np.float32), denoised
         depth = float(np.median(depths))
         return at_depth(raw, depths, depth), at_depth(denoised, denoised_depths, depth)
 
 
-def sample_cells(
-    n_obs: int, groups: pd.Categorical | None, most: int, rng: np.random.Generator
-) -> np.ndarray:
+def sample_cells(groups: pd.Categorical, most: int, rng: np.random.Generator) -> np.ndarray:
     """Return up to about `most` labelled cells in ascending order, with a few of even the rarest group."""
     if most < 2:
         raise ValueError(f"`n_cells` must be 2 or more, got {most}.")
-    codes = np.zeros(n_obs, int) if groups is None else groups.codes
-    return stratified_sample(codes, most / (codes >= 0).sum(), rng, fewest=5)
+    return stratified_sample(groups.codes, most / groups.notna().sum(), rng, fewest=5)
 
 
-def read_cells(matrix: Any, cells: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def read_cells(matrix: Any, cells: np.ndarray, features: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return dense values, with missing ones as 0, and the cells' sums over all features."""
     values, depths = [], []
     for block in _row_blocks(matrix, cells):
-        block = np.nan_to_num(block.toarray() if sparse.issparse(block) else block).astype(
-            np.float32, copy=False
-        )
+        block = np.nan_to_num(block.toarray() if sparse.issparse(block) else block).astype(np.float32)
         if block.min() < 0:
             raise ValueError(
                 f"Expected counts or probabilities, but found {block.min():.3g}, as in scaled data."
@@ -105,7 +100,7 @@ def at_depth(values: np.ndarray, depths: np.ndarray, depth: float) -> np.ndarray
 def _row_blocks(matrix: Any, cells: np.ndarray) -> Iterator[Any]:
     if sparse.issparse(matrix):
         matrix, cells = matrix[cells].tocsr(), np.arange(len(cells))
-    n_blocks = min(len(cells), len(cells) * matrix.shape[1] // _BLOCK_VALUES + 1)
+    n_blocks = min(len(cells), len(cells) * matrix.shape[1] // CHUNK_ENTRIES + 1)
     for rows in np.array_split(cells, n_blocks):
         block = matrix[rows]
         yield block if sparse.issparse(block) else np.asarray(block)

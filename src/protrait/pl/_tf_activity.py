@@ -1,22 +1,22 @@
 """TF activity on an embedding, or by group."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 
 from protrait._access import Data, modality, obs_groups, stored
 from protrait.get._tf_activity import activity_table, find_labels, latent_effects, motif_table
 from protrait.interpret.ranking import spreads
-from protrait.pl._dots import dot_size
-from protrait.pl._panels import AxesArgument, one_or_all, open_frame, panels, plain
+from protrait.pl._labels import label_columns, plain
+from protrait.pl._marks import draw_cells, draw_heatmap, draw_violin
+from protrait.pl._panels import MOST_PANELS, AxesArgument, one_or_all, panels
 
 Kind = Literal["embedding", "heatmap", "violin"]
-
-_MOST_PANELS, _MOST_VIOLIN_CELLS = 60, 5000
 
 
 def tf_activity(
@@ -31,7 +31,7 @@ def tf_activity(
     mod: str | None = None,
     ax: AxesArgument = None,
 ) -> Axes | list[Axes]:
-    """Show TF activity on an embedding, as a heatmap or as violins (figure 5 of Wang et al. 2023).
+    """Show TF activity on an embedding, as a heatmap or as violins.
 
     Parameters
     ----------
@@ -59,6 +59,14 @@ def tf_activity(
     -------
     The Axes, or a list of them for several panels.
 
+    See Also
+    --------
+    protrait.get.tf_activity : Hand the activity to scanpy's plots.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784, figure 5.
+
     Examples
     --------
     >>> pt.pl.tf_activity(atac, ["GATA1", "CEBPB"])
@@ -73,31 +81,38 @@ def tf_activity(
         labels = _leading_motifs(cells, key, 24 if kind == "heatmap" else 6)
     else:
         labels = list(dict.fromkeys(find_labels(motif_table(cells, key), motifs)))
-    if not labels or (kind != "heatmap" and len(labels) > _MOST_PANELS):
-        raise ValueError(f"Name from 1 to {_MOST_PANELS} motifs, or more in a heatmap; got {len(labels):,}.")
+    if not labels or (kind != "heatmap" and len(labels) > MOST_PANELS):
+        raise ValueError(f"Name from 1 to {MOST_PANELS} motifs, or more in a heatmap; got {len(labels):,}.")
 
     if kind == "embedding":
         points = _embedding(adata, basis, mod)
         axes = panels(ax, len(labels), n_columns=n_columns, size=(3.6, 2.8))
         for panel, label in zip(axes, labels, strict=True):
-            _draw_cells(panel, points, activity[label], basis)
+            _draw_activity(panel, points, activity[label], basis)
         return one_or_all(axes)
     if groupby is None:
         raise ValueError(f"A {kind} needs `groupby`, a column of `obs`.")
     by_group = activity[labels].groupby(obs_groups(adata, groupby, mod), observed=True)
     if kind == "heatmap":
         means = by_group.mean().T
-        return _draw_means(
-            means if motifs is not None else means.iloc[means.to_numpy().argmax(1).argsort()], ax
-        )
+        if motifs is None:
+            means = means.iloc[means.to_numpy().argmax(axis=1).argsort()]
+        (panel,) = panels(ax, 1, size=(2.8 + 0.3 * means.shape[1], min(1.2 + 0.22 * len(means), 40)))
+        draw_heatmap(panel, means, means.index, "mean activity (logits)", cmap="RdBu_r", norm=CenteredNorm())
+        label_columns(panel, means.columns)
+        return panel
     axes = panels(ax, len(labels), n_columns=n_columns, size=(max(3, 1 + 0.3 * by_group.ngroups), 2.4))
     for panel, label in zip(axes, labels, strict=True):
-        _draw_violins(panel, {group: values.to_numpy() for group, values in by_group[label]}, label)
+        for place, (_, values) in enumerate(by_group[label]):
+            draw_violin(panel, values.to_numpy(), place, 0.85, "#0072B2")
+        panel.axhline(0, color="0.7", linewidth=0.6, zorder=0)
+        label_columns(panel, by_group.size().index)
+        panel.set(title=plain(label), ylabel="activity (logits)")
     return one_or_all(axes)
 
 
 def _leading_motifs(cells: AnnData, key: str, n: int) -> list[str]:
-    """Choose motifs in turn, each the strongest in what sets it apart from the likest one chosen."""
+    """Choose motifs in turn, each the strongest in what sets it apart from the most similar one chosen."""
     (effects, weights), known = latent_effects(cells, key), motif_table(cells, key)
     strength, covariance = spreads(effects.per_root_width, weights), np.cov(weights, rowvar=False)
     unit = effects.per_root_width / np.maximum(strength, 1e-12)[:, None]
@@ -122,42 +137,11 @@ def _embedding(data: Data, basis: str, mod: str | None) -> np.ndarray:
     return stored(cells, "obsm", f"X_{basis.removeprefix('X_')}", made_by="`sc.tl.umap`, or pass `groupby=`,")
 
 
-def _draw_cells(ax: Axes, points: np.ndarray, activity: pd.Series, basis: str) -> None:
-    values = activity.to_numpy()
+def _draw_activity(ax: Axes, points: np.ndarray, activity: pd.Series, basis: str) -> None:
+    values, name = activity.to_numpy(), basis.removeprefix("X_").upper()
     limit, order = max(np.quantile(np.abs(values), 0.99), 1e-6), np.abs(values).argsort()
-    size = dot_size(len(values))
     # The middle of this map is grey, so cells with no activity stay visible on white.
-    x, y = points[order].T
-    dots = ax.scatter(
-        x, y, size, values[order], cmap="coolwarm", vmin=-limit, vmax=limit, lw=0, rasterized=True
-    )
-    name = plain(basis.removeprefix("X_").upper())
-    ax.set(title=plain(activity.name), xticks=[], yticks=[], xlabel=f"{name} 1", ylabel=f"{name} 2")
-    ax.figure.colorbar(dots, ax=ax, label="activity (logits)", shrink=0.8)
-    open_frame(ax)
-
-
-def _draw_means(means: pd.DataFrame, ax: AxesArgument) -> Axes:
-    (panel,) = panels(ax, 1, size=(2.8 + 0.3 * means.shape[1], min(1.2 + 0.22 * len(means), 40)))
-    limit = max(np.abs(means.to_numpy()).max(), 1e-6)
-    image = panel.imshow(
-        means, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
-    )
-    panel.set_xticks(range(means.shape[1]), map(plain, means.columns), rotation=90)
-    panel.set_yticks(range(len(means)), map(plain, means.index))
-    panel.figure.colorbar(image, ax=panel, label="mean activity (logits)", shrink=min(1, 12 / len(means)))
-    return panel
-
-
-def _draw_violins(ax: Axes, groups: dict[object, np.ndarray], label: str) -> None:
-    for place, values in enumerate(groups.values()):
-        if np.ptp(values) > 0:
-            sample = np.sort(values)[:: len(values) // _MOST_VIOLIN_CELLS + 1]
-            violin: Any = ax.violinplot(sample, [place], widths=0.85, showextrema=False)
-            for body in violin["bodies"]:
-                body.set(facecolor="#0072B2", alpha=0.55)
-    ax.plot([np.median(values) for values in groups.values()], "o", color="black", markersize=3)
-    ax.axhline(0, color="0.7", linewidth=0.6, zorder=0)
-    ax.set_xticks(range(len(groups)), map(plain, groups), rotation=90)
-    ax.set(title=plain(label), ylabel="activity (logits)")
-    open_frame(ax)
+    style = {"cmap": "coolwarm", "vmin": -limit, "vmax": limit, "colorbar_loc": None}
+    draw_cells(ax, points[order], values[order], [f"{name} 1", f"{name} 2"], **style)
+    ax.figure.colorbar(ax.collections[-1], ax=ax, label="activity (logits)", shrink=0.8)
+    ax.set_title(plain(activity.name))

@@ -10,11 +10,10 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from protrait._access import positions
-from protrait.pl._ism import chosen_rows, describe, draw_scores, importance
-from protrait.pl._panels import AxesArgument, open_frame, panels, plain
-
-_MOST_LOGO_ROWS = 4
-_ALLELE = ["chrom", "pos", "ref", "alt"]
+from protrait.interpret.alleles import ALLELE_COLUMNS
+from protrait.pl._ism import MOST_LOGOS, chosen_rows, describe, draw_scores, importance
+from protrait.pl._labels import label_columns, label_row, legend_beside, plain
+from protrait.pl._panels import AxesArgument, panels
 
 
 def variant_effect(
@@ -43,32 +42,33 @@ def variant_effect(
     -------
     The Axes of the bars, or a list of the logos' Axes, row by row.
 
+    See Also
+    --------
+    protrait.pl.ism : Draw the logos of any region.
+
     Examples
     --------
     >>> pt.pl.variant_effect(effects, "rs2814778")
     """
     if isinstance(effects, xr.DataArray) and "allele" in effects.dims:
-        return _logos(chosen_rows(effects, groups, _MOST_LOGO_ROWS), ax)
+        return _logos(chosen_rows(effects, groups, MOST_LOGOS // 2), ax)
     if not isinstance(effects, pd.DataFrame) or "alt_logit" not in effects:
         raise TypeError("`effects` must be the result of `pt.tl.variant_effects` or `pt.tl.variant_ism`.")
     rows = _one_allele(effects, variant, alt).set_index("group")
     if groups is not None:
         rows = rows.iloc[positions(rows.index, groups, what="groups", where="the table")]
     (panel,) = panels(ax, 1, size=(max(4, 1.5 + 0.55 * len(rows)), 3))
-    first, places = rows.loc[rows["effect"].abs().idxmax()], np.arange(len(rows))
-    for allele, offset, colour in ("ref", -0.2, "0.6"), ("alt", 0.2, "#D55E00"):
-        label = f"{allele.upper()} {first[allele][:12]}"
-        panel.bar(places + offset, expit(rows[f"{allele}_logit"]), 0.4, color=colour, label=label)
-    tops = expit(rows[["ref_logit", "alt_logit"]].max(axis=1))
-    for place, (top, effect) in enumerate(zip(tops, rows["effect"], strict=True)):
+    first = rows.loc[rows["effect"].abs().idxmax()]
+    probabilities = expit(rows[["ref_logit", "alt_logit"]])
+    probabilities.plot.bar(ax=panel, width=0.8, color=["0.6", "#D55E00"], legend=False)
+    for place, (top, effect) in enumerate(zip(probabilities.max(axis=1), rows["effect"], strict=True)):
         panel.text(place, top, f"{effect:+.2f}", ha="center", va="bottom", fontsize="x-small")
-    panel.set_xticks(places, map(plain, rows.index), rotation=45, ha="right")
+    label_columns(panel, rows.index)
     panel.set(ylabel="predicted accessibility", xlabel="above the bars: ALT - REF, in logits", ymargin=0.12)
     site = f"; {first['motif']} site {first['motif_change']}" if pd.notna(first["motif"]) else ""
     title = f"{first['variant']}\n{first.name}: percentile {first['percentile']:.1f}{site}"
     panel.set_title(plain(title), fontsize="medium", loc="left")
-    panel.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    open_frame(panel)
+    legend_beside(panel, panel.containers, [f"{name.upper()} {first[name][:12]}" for name in ("ref", "alt")])
     return panel
 
 
@@ -81,7 +81,8 @@ def _one_allele(effects: pd.DataFrame, variant: str | None, alt: str | None) -> 
     if effects["effect"].isna().all():
         raise ValueError(f"There is no score to draw; the status is {list(effects['status'].unique())}.")
     strongest = effects.iloc[int(np.nanargmax(effects["effect"].abs()))]
-    return effects[(effects[_ALLELE] == strongest[_ALLELE]).all(axis=1)].drop_duplicates("group")
+    is_same = (effects[ALLELE_COLUMNS] == strongest[ALLELE_COLUMNS]).all(axis=1)
+    return effects[is_same].drop_duplicates("group")
 
 
 def _logos(scores: xr.DataArray, ax: AxesArgument) -> list[Axes]:
@@ -93,7 +94,7 @@ def _logos(scores: xr.DataArray, ax: AxesArgument) -> list[Axes]:
         panel.axvspan(-0.5, 0.5, color="#F0E442", alpha=0.5, linewidth=0, zorder=0.5)
         panel.tick_params(labelbottom=index >= len(axes) - 2, labelleft=allele == 0)
         if allele == 0:
-            panel.set_ylabel(plain(scores["group"].to_numpy()[group]), rotation=0, ha="right", va="center")
+            label_row(panel, scores["group"].to_numpy()[group])
     axes[0].set_title(f"REF: {describe(scores).lower()}", fontsize="medium", loc="left")
     axes[1].set_title(plain(f"ALT: {scores.attrs.get('variant', '')}"), fontsize="medium", loc="left")
     for panel in axes[-2:]:

@@ -3,11 +3,11 @@
 import numpy as np
 
 BASES = "ACGT"
-N = 4
+N = len(BASES)
 
 _LETTERS = np.frombuffer(b"ACGTN", dtype=np.uint8)
-_CODES = bytes(BASES.find(chr(byte).upper()) % 5 for byte in range(256))
-_COMPLEMENTS = np.array([3, 2, 1, 0, N], dtype=np.uint8)
+# `find` gives -1 for any other letter, which wraps to N.
+_CODES = bytes(BASES.find(chr(byte).upper()) % (N + 1) for byte in range(256))
 
 
 def encode(letters: str | bytes) -> np.ndarray:
@@ -23,7 +23,7 @@ def decode(codes: np.ndarray) -> str:
 
 def reverse_complement(codes: np.ndarray) -> np.ndarray:
     """Return the other strand of each row."""
-    return _COMPLEMENTS[codes[..., ::-1]]
+    return encode("TGCAN")[codes[..., ::-1]]
 
 
 def centred(codes: np.ndarray, length: int) -> np.ndarray:

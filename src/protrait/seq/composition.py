@@ -1,26 +1,20 @@
 """Whether two sets of paired sequences differ in k-mer composition."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import chdtrc
 
-from protrait.seq.alphabet import N
+from protrait.seq.alphabet import N, reverse_complement
 
 
 def kmer_frequencies(codes: np.ndarray, k: int) -> np.ndarray:
     """Return each row's share of every k-mer, rows x 4**k, counting both strands and skipping N."""
-    n_rows, n_positions, n_kmers = len(codes), codes.shape[1] - k + 1, 4**k
-    forward, reverse = np.zeros((2, n_rows, n_positions), dtype=np.int32)
-    known = np.ones((n_rows, n_positions), dtype=bool)
-    for offset in range(k):
-        bases = codes[:, offset : offset + n_positions].astype(np.int32)
-        forward += bases << 2 * (k - 1 - offset)
-        reverse += (3 - bases) << 2 * offset
-        known &= bases != N
-    row_offsets = n_kmers * np.arange(n_rows)[:, None]
-    counts = sum(
-        np.bincount((kmers + row_offsets)[known], minlength=n_rows * n_kmers) for kmers in (forward, reverse)
+    words = sliding_window_view(
+        np.hstack([codes, np.full((len(codes), 1), N), reverse_complement(codes)]), k, 1
     )
-    return np.reshape(counts, (n_rows, n_kmers)) / np.maximum(2 * known.sum(axis=1, keepdims=True), 1)
+    kmers = words @ 4 ** np.arange(k)[::-1] + 4**k * np.arange(len(codes))[:, None]
+    counts = np.bincount(kmers[(words != N).all(axis=2)], minlength=len(codes) * 4**k).reshape(len(codes), -1)
+    return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 
 def paired_contrast(differences: np.ndarray) -> tuple[float, float]:

@@ -7,7 +7,8 @@ import numpy as np
 from protrait.seq.motif import Motif
 from protrait.seq.scan import by_width, match_threshold, one_hot, slide
 
-_WEAKEST_HIT = 0.3
+# A site's share of the tallest letter. Without it, faint noise gets labels.
+_FAINTEST_SITE = 0.3
 # The cosine between scores and motif: 0.87 at best, and under 0.4 where one base holds all of the score.
 _LOOSEST_FIT = 0.62
 
@@ -21,8 +22,13 @@ class Hit(NamedTuple):
     strength: float
 
 
-def explaining_hits(codes: np.ndarray, importance: np.ndarray, motifs: list[Motif], n: int) -> list[Hit]:
-    """Return up to `n` separate sites that match their motif and whose informative bases score highest."""
+def explaining_hits(
+    codes: np.ndarray, importance: np.ndarray, motifs: list[Motif], n: int, *, tallest: float
+) -> list[Hit]:
+    """Return up to `n` separate sites that match their motif and whose informative bases score highest.
+
+    `tallest` is the largest importance in this track and in those shown beside it.
+    """
     bases = one_hot(codes)
     candidates = []
     for width, columns in by_width(motifs).items():
@@ -41,8 +47,7 @@ def explaining_hits(codes: np.ndarray, importance: np.ndarray, motifs: list[Moti
         ]
     hits: list[Hit] = []
     for hit in sorted(candidates, key=lambda hit: -hit.strength):
-        if len(hits) == n or (hits and hit.strength < _WEAKEST_HIT * hits[0].strength):
-            break
-        if all(hit.end <= other.start or hit.start >= other.end for other in hits):
+        is_tall = np.abs(importance[hit.start : hit.end]).max() >= _FAINTEST_SITE * tallest
+        if is_tall and all(hit.end <= other.start or hit.start >= other.end for other in hits):
             hits.append(hit)
-    return hits
+    return hits[:n]

@@ -6,14 +6,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from protrait.seq.alphabet import N
 from protrait.seq.motif import Motif
 
-# Under 6 bits a match is commonplace; over 12 it is rare enough, however long the motif.
-_THRESHOLD_BITS = (6, 12)
-_ONE_HOT = np.eye(N + 1, N, dtype=np.float32)
-
 
 def one_hot(codes: np.ndarray) -> np.ndarray:
     """Return codes as float32 rows of four, all zero for N."""
-    return _ONE_HOT[codes]
+    return (codes[..., None] == np.arange(N)).astype(np.float32)
 
 
 def match_threshold(motif: Motif) -> float:
@@ -21,7 +17,7 @@ def match_threshold(motif: Motif) -> float:
     log_odds, probabilities = motif.log_odds(), motif.probabilities
     means = (probabilities * log_odds).sum(axis=1)
     variance = (probabilities * log_odds**2).sum() - (means**2).sum()
-    return float(np.clip(means.sum() - np.sqrt(max(variance, 0)), *_THRESHOLD_BITS))
+    return float(means.sum() - np.sqrt(max(variance, 0)))
 
 
 def slide(tracks: np.ndarray, matrices: np.ndarray) -> np.ndarray:

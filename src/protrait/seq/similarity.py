@@ -8,6 +8,7 @@ from scipy.spatial.distance import squareform
 
 from protrait.seq.motif import Motif
 
+# The families in the shipped JASPAR table were cut here, and users' motifs must be grouped alike.
 FAMILY_SIMILARITY = 0.8
 
 
@@ -16,19 +17,13 @@ def similarity(queries: Sequence[Motif], targets: Sequence[Motif]) -> np.ndarray
 
     Positions outside the overlap count as uniform, so a half-site is only partly like its dimer.
     """
-    # Widest first, so that those which reach past an offset are the leading rows.
-    query_order, target_order = (np.argsort([-len(motif) for motif in some]) for some in (queries, targets))
-    queries, targets = [queries[i] for i in query_order], [targets[i] for i in target_order]
-    query_widths, target_widths = np.array(list(map(len, queries))), np.array(list(map(len, targets)))
-    query = _unit_profiles(queries)
-    best = np.zeros((len(queries), len(targets)), dtype=np.float32)
+    query, best = _unit_profiles(queries), np.zeros((len(queries), len(targets)), dtype=np.float32)
     for target in _unit_profiles(targets), _unit_profiles([m.reverse_complement() for m in targets]):
-        for offset in range(1 - target_widths[0], query_widths[0]):
-            left = query[: (query_widths > offset).sum(), 4 * max(offset, 0) :]
-            right = target[: (target_widths > -offset).sum(), 4 * max(-offset, 0) :]
-            overlap, corner = min(left.shape[1], right.shape[1]), best[: len(left), : len(right)]
-            np.maximum(corner, left[:, :overlap] @ right[:, :overlap].T, out=corner)
-    return np.minimum(best[np.ix_(query_order.argsort(), target_order.argsort())], 1)
+        for offset in range(4 - target.shape[1], query.shape[1], 4):
+            left, right = query[:, max(offset, 0) :], target[:, max(-offset, 0) :]
+            overlap = min(left.shape[1], right.shape[1])
+            np.maximum(best, left[:, :overlap] @ right[:, :overlap].T, out=best)
+    return np.minimum(best, 1)
 
 
 def family_heads(similarities: np.ndarray) -> np.ndarray:

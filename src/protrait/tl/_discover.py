@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,22 +15,18 @@ from protrait._access import Data, positions
 from protrait._arguments import require_count
 from protrait._extras import import_extra
 from protrait.get._motifs import MotifSource, matrix_text
-from protrait.interpret.discovery import Pattern, best_matches, find_patterns
+from protrait.interpret.discovery import best_matches, find_patterns
 from protrait.interpret.mutagenesis import mutagenesis
 from protrait.io import motif_files
-from protrait.seq.motif import Motif
-from protrait.tl._readout import Readout
+from protrait.tl._readout import Readout, SequenceModel
 
-if TYPE_CHECKING:
-    from protrait.model.protrait import PROTRAIT
-
-_MOST_PEAKS_SCREENED, _MOST_BASES_SCREENED = 30_000, 50_000_000
-_COLUMNS = ["group", "motif", "consensus", "sign", "n_sites", "score", "matrix"]
+# Bounds time and memory on large sets; a group's top hundred are then already the top 0.3%.
+_MOST_PEAKS_SCREENED = 30_000
 
 
 def discover_motifs(
     adata: Data,
-    model: "PROTRAIT",
+    model: SequenceModel,
     *,
     groupby: str,
     groups: Sequence[Any] | None = None,
@@ -43,7 +39,7 @@ def discover_motifs(
 ) -> pd.DataFrame:
     """Find the motifs behind each group's own peaks, by mutagenesis and TF-MoDISco.
 
-    Needs the extra `modisco`. The first call on a machine waits for TF-MoDISco and Tomtom to compile.
+    Needs the extra `modisco`. The first call in each Python process waits for TF-MoDISco to compile.
 
     Parameters
     ----------
@@ -82,6 +78,14 @@ def discover_motifs(
       motif.
     - `matrix`: the probabilities as text, A, C, G and T for each position in turn.
 
+    See Also
+    --------
+    protrait.pl.motifs : Draw their logos.
+
+    References
+    ----------
+    Shrikumar et al. (2018), TF-MoDISco technical note, github.com/kundajelab/tfmodisco.
+
     Examples
     --------
     >>> found = pt.tl.discover_motifs(atac, model, groupby="louvain", groups=["0", "3"])
@@ -96,8 +100,7 @@ def discover_motifs(
     labels, weights = readout.group_weights(groupby, specific=True)
     chosen = positions(labels, labels if groups is None else groups, what="groups", where=f"obs[{groupby!r}]")
 
-    n_screened = max(min(_MOST_PEAKS_SCREENED, _MOST_BASES_SCREENED // reader.length), n_peaks)
-    peaks = readout.sample_peaks(n_screened, np.random.default_rng(rng), repeat=False)
+    peaks = readout.sample_peaks(_MOST_PEAKS_SCREENED, np.random.default_rng(rng), repeat=False)
     specificity = reader.latents(peaks) @ weights.T
     start = reader.length // 2 - width // 2
     rows = []
@@ -106,10 +109,13 @@ def discover_motifs(
         estimator = partial(reader.estimator, weights=weights[[group]])
         scores = np.stack([mutagenesis(estimator, w, start, start + width)[..., 0] for w in windows])
         patterns = find_patterns(tfmodisco, windows[:, start : start + width], scores, min_sites)
-        rows += [_row(labels[group], number, pattern) for number, pattern in enumerate(patterns, 1)]
+        for number, (motif, *counts) in enumerate(patterns, 1):
+            rows.append(
+                (labels[group], f"{labels[group]}_{number}", motif.consensus, *counts, matrix_text(motif))
+            )
     if not rows:
         warnings.warn(f"No motif has {min_sites} sites; raise `n_peaks` or lower `min_sites`.", stacklevel=2)
-    table = pd.DataFrame(rows, columns=_COLUMNS)
+    table = pd.DataFrame(rows, columns=["group", "motif", "consensus", "sign", "n_sites", "score", "matrix"])
     if match:
         table = pd.concat([table.iloc[:, :-1], _matches(table, readout.taxon), table["matrix"]], axis=1)
     table.attrs["beats_baseline"] = readout.beats_baseline
@@ -136,17 +142,15 @@ def write_meme(
     -------
     Nothing; the file is written whole or not at all.
 
+    See Also
+    --------
+    protrait.get.motifs : Read such a file.
+
     Examples
     --------
     >>> pt.tl.write_meme(found.query("n_sites >= 30"), "found.meme")
     """
     motif_files.write_meme(path, get.motifs(motifs, taxon=taxon).values(), overwrite=overwrite)
-
-
-def _row(group: Any, number: int, pattern: Pattern) -> tuple:
-    name = f"{group}_{number}"
-    motif = Motif(name, name, pattern.probabilities)
-    return group, name, motif.consensus, pattern.sign, pattern.n_sites, pattern.score, matrix_text(motif)
 
 
 def _matches(table: pd.DataFrame, taxon: str) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from os import PathLike
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,10 +15,7 @@ from protrait.genome.reference import Genome
 from protrait.genome.regions import match_region, parse_region, window_starts
 from protrait.interpret.mutagenesis import mutagenesis
 from protrait.seq.alphabet import BASES, N, centred, decode, encode
-from protrait.tl._readout import Readout
-
-if TYPE_CHECKING:
-    from protrait.model.protrait import PROTRAIT
+from protrait.tl._readout import Readout, SequenceModel
 
 _DNA = re.compile(r"[ACGTUNRYSWKMBDHV\s]+", re.IGNORECASE)
 
@@ -34,7 +31,7 @@ class Target(NamedTuple):
 
 def ism(
     adata: Data,
-    model: "PROTRAIT",
+    model: SequenceModel,
     region: str,
     *,
     genome: str | PathLike[str] | None = None,
@@ -43,7 +40,7 @@ def ism(
     width: int | None = None,
     mod: str | None = None,
 ) -> xr.DataArray:
-    """Score every substitution at every position of a sequence (Wang et al. 2023, section 3.5).
+    """Score every substitution at every position of a sequence.
 
     Parameters
     ----------
@@ -70,6 +67,14 @@ def ism(
     Changes in logit with dims (`cell` or `group`, `position`, `base`), shifted so that the four bases sum to
     zero. The score of the reference base is the position's importance. `position` counts from 0, along
     `attrs["chrom"]` or else along the DNA given, and carries the coordinate `ref`.
+
+    See Also
+    --------
+    protrait.pl.ism : Draw the scores as logos.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784, section 3.5.
 
     Examples
     --------

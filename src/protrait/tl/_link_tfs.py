@@ -7,20 +7,21 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
-from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
 from protrait._access import modality, stored
 from protrait._arguments import require_count
 from protrait.data.counts import NotCountsError
 from protrait.get._tf_activity import latent_effects, motif_table
-from protrait.interpret.ranking import spreads
-from protrait.stats.pooling import neighbour_pools
+from protrait.interpret.ranking import SIGNIFICANCE_LEVEL, spreads
+from protrait.stats.pooling import neighbour_pools, pooled_correlation
 from protrait.tl._counts import checked_counts, summed_counts
 from protrait.tl._readout import warn_if_baseline
 
-_FEWEST_POOLS, _MOST_POOLS, _FEWEST_COMMON_GENES = 5, 500, 30
-_LARGEST_FDR, _WEAKEST_CORRELATION, _DECOY_QUANTILE = 0.05, 0.3, 0.95
+# The pools x genes table is dense, and with so many pools r = 0.09 is already significant.
+_MOST_POOLS = 500
+# Part of what `role` means, since with many pools even a faint trend is significant.
+_WEAKEST_CORRELATION = 0.3
 
 
 def link_tfs(
@@ -65,6 +66,10 @@ def link_tfs(
       one.
     - `best_in_family`: among a family's links with a role, this one's gene follows the activity most closely.
 
+    See Also
+    --------
+    protrait.pl.link_tfs : Draw the table.
+
     Examples
     --------
     >>> pt.tl.tf_activity(mdata, model, mod="atac")
@@ -76,34 +81,29 @@ def link_tfs(
     peaks, genes = modality(mdata, atac), modality(mdata, rna)
     effects, weights = latent_effects(peaks, key)
     warn_if_baseline(peaks.uns[key]["beats_baseline"])
-    links = _motif_gene_pairs(motif_table(peaks, key).reset_index(), _symbols(genes, gene_symbols))
+    symbols = genes.var_names if gene_symbols is None else stored(genes, "var", gene_symbols)
+    links = _motif_gene_pairs(motif_table(peaks, key).reset_index(), pd.Index(symbols).astype(str))
 
     atac_rows = peaks.obs_names.get_indexer(genes.obs_names)
     rna_rows = np.flatnonzero(atac_rows >= 0)
-    if len(rna_rows) < _FEWEST_POOLS * pool_size:
+    if len(rna_rows) < 3 * pool_size:
         raise ValueError(
-            f"{len(rna_rows):,} cells are in both modalities, too few for {_FEWEST_POOLS} pools of "
-            f"{pool_size}. "
-            "Check that both name their cells alike, or lower `pool_size`."
+            f"{len(rna_rows):,} cells are in both modalities, and a correlation needs three pools of "
+            f"{pool_size}. Check that both name their cells alike, or lower `pool_size`."
         )
     weights = weights[atac_rows[rna_rows]]
-    pools = neighbour_pools(weights, max(pool_size, len(weights) // _MOST_POOLS))
+    pools = neighbour_pools(weights, min(len(weights) // pool_size, _MOST_POOLS))
     pooling = sparse.csr_matrix((np.ones(len(pools)), (rna_rows, pools)), (genes.n_obs, pools.max() + 1))
     counts = _pooled_counts(genes, layer, pooling)
     activity = (pooling[rna_rows].T @ weights / np.bincount(pools)[:, None]) @ effects.means[links["row"]].T
-    expression = np.log1p(counts[:, links["column"]] / _size_factors(counts)[:, None])
 
     decoy_spreads = spreads(effects.null, weights)
     spread = spreads(effects.per_root_width, weights)[links["row"]]
     links["expression"] = 1e6 * counts.sum(axis=0)[links["column"]] / max(counts.sum(), 1)
-    links["correlation"], links["p_value"] = _correlate(activity, expression)
+    links["correlation"], links["p_value"] = pooled_correlation(activity, counts, links["column"].to_numpy())
     links["strength"] = spread / np.sqrt(np.mean(decoy_spreads**2))
-    links["is_strong"] = spread > np.quantile(decoy_spreads, _DECOY_QUANTILE)
+    links["is_strong"] = spread > np.quantile(decoy_spreads, 1 - SIGNIFICANCE_LEVEL)
     return _with_roles(links[links["expression"] > 0].drop(columns=["row", "column"]))
-
-
-def _symbols(genes: AnnData, column: str | None) -> pd.Index:
-    return pd.Index(genes.var_names if column is None else stored(genes, "var", column)).astype(str)
 
 
 def _motif_gene_pairs(motifs: pd.DataFrame, symbols: pd.Index) -> pd.DataFrame:
@@ -124,9 +124,7 @@ def _motif_gene_pairs(motifs: pd.DataFrame, symbols: pd.Index) -> pd.DataFrame:
             f"No gene is named after a motif: genes look like {symbols[0]!r}, and motifs like "
             f"{motifs['name'].iloc[0]!r}. Pass `gene_symbols=` as the column of `var` that holds symbols."
         )
-    return pd.DataFrame(
-        dict.fromkeys(pairs).keys(), columns=["motif", "id", "family", "gene", "row", "column"]
-    )
+    return pd.DataFrame(pairs, columns=["motif", "id", "family", "gene", "row", "column"]).drop_duplicates()
 
 
 def _pooled_counts(genes: AnnData, layer: str | None, pooling: sparse.csr_matrix) -> np.ndarray:
@@ -136,30 +134,14 @@ def _pooled_counts(genes: AnnData, layer: str | None, pooling: sparse.csr_matrix
     except NotCountsError as error:
         raise NotCountsError(
             "The RNA holds fractions, so it was normalised or denoised, which would inflate the "
-            "correlations. "
-            f"Pass `layer=` as the layer of raw counts; there are {list(genes.layers)}."
+            f"correlations. Pass `layer=` as the layer of raw counts; there are {list(genes.layers)}."
         ) from error
-
-
-def _size_factors(counts: np.ndarray) -> np.ndarray:
-    """Return each pool's depth, near 1. Totals alone would let a few marker genes push all others down."""
-    logs = np.log(counts[:, (counts > 0).all(axis=0)])
-    if logs.shape[1] < _FEWEST_COMMON_GENES:
-        logs = np.log(np.maximum(counts.sum(axis=1, keepdims=True), 1))
-    return np.exp(np.median(logs - logs.mean(axis=0), axis=1))
-
-
-def _correlate(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    first, second, freedom = first - first.mean(axis=0), second - second.mean(axis=0), len(first) - 2
-    norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-    r = (first * second).sum(axis=0) / np.maximum(norms, 1e-12)
-    return r, 2 * stdtr(freedom, -np.abs(r) * np.sqrt(freedom / np.maximum(1 - r**2, 1e-12)))
 
 
 def _with_roles(links: pd.DataFrame) -> pd.DataFrame:
     links = links.assign(fdr=false_discovery_control(links["p_value"]))
     size = links["correlation"].abs()
-    is_clear = links.pop("is_strong") & (links["fdr"] < _LARGEST_FDR) & (size >= _WEAKEST_CORRELATION)
+    is_clear = links.pop("is_strong") & (links["fdr"] < SIGNIFICANCE_LEVEL) & (size >= _WEAKEST_CORRELATION)
     roles = np.where(is_clear, np.where(links["correlation"] > 0, "activator", "repressor"), "unclear")
     links["role"] = pd.Categorical(roles, ["activator", "repressor", "unclear"])
     links = links.iloc[np.lexsort((-size, ~is_clear))].reset_index(drop=True)

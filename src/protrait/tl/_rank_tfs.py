@@ -39,6 +39,10 @@ def rank_tfs(adata: Data, groupby: str, *, key: str = "tf_activity", mod: str | 
     - `standard_error`: of `effect_size`, over backgrounds.
     - `p_value`, `fdr`: two-sided; Benjamini-Hochberg over the whole table.
 
+    See Also
+    --------
+    protrait.pl.rank_tfs : Draw each group's leading families.
+
     Examples
     --------
     >>> ranks = pt.tl.rank_tfs(atac, "louvain")

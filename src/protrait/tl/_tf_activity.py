@@ -3,7 +3,6 @@
 import logging
 from dataclasses import asdict
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,22 +13,19 @@ from protrait._access import Data
 from protrait._arguments import require_count
 from protrait.data.memory import require_memory
 from protrait.get._motifs import MotifSource
-from protrait.interpret.insertion import Insertions
+from protrait.interpret.insertion import Insertions, Summary
 from protrait.interpret.ranking import MotifEffects
 from protrait.io.jaspar import jaspar
 from protrait.seq.motif import Motif
 from protrait.seq.similarity import family_heads, similarity
-from protrait.tl._readout import Readout
-
-if TYPE_CHECKING:
-    from protrait.model.protrait import PROTRAIT
+from protrait.tl._readout import Readout, SequenceModel
 
 logger = logging.getLogger(__name__)
 
 
 def tf_activity(
     adata: Data,
-    model: "PROTRAIT",
+    model: SequenceModel,
     motifs: MotifSource = None,
     *,
     n_backgrounds: int = 64,
@@ -42,7 +38,7 @@ def tf_activity(
 
     A site is drawn from the motif and inserted at the centre of a dinucleotide-shuffled peak. Its activity is
     the predicted logit, less that with the same bases scrambled, less the same difference in the average
-    training cell, averaged over the backgrounds (Wang et al. 2023, section 3.5).
+    training cell, averaged over the backgrounds.
 
     Parameters
     ----------
@@ -70,6 +66,15 @@ def tf_activity(
     -------
     Sets `obsm[key_added]`, a DataFrame of cells x motifs in logits. `obsm[key_added + "_weights"]` and
     `uns[key_added]` hold what :func:`rank_tfs` and :func:`link_tfs` need.
+
+    See Also
+    --------
+    protrait.tl.rank_tfs : Find the motifs that set groups apart.
+    protrait.pl.tf_activity : Draw the activity.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784, section 3.5.
 
     Examples
     --------
@@ -106,24 +111,17 @@ def tf_activity(
     logger.info("Added obsm[%r] for %d motifs.", key_added, len(labelled))
 
 
-class _Scored(NamedTuple):
-    mean: np.ndarray
-    covariance: np.ndarray
-    decoy_mean: np.ndarray
-
-
 @lru_cache(maxsize=1)
-def _scored_before(encoder_checksum: int, backgrounds: bytes, seed: int) -> dict[Motif, _Scored]:
+def _scored_before(encoder_checksum: int, backgrounds: bytes, seed: int) -> dict[Motif, Summary]:
     """Return a place for the reference motifs' scores, which lasts while these stay the same."""
     return {}
 
 
 def _measure(
-    insertions: Insertions, motifs: list[Motif], reference: list[Motif], kept: dict[Motif, _Scored]
+    insertions: Insertions, motifs: list[Motif], reference: list[Motif], kept: dict[Motif, Summary]
 ) -> MotifEffects:
-    scored = {}
-    for motif in tqdm(dict.fromkeys(motifs + reference), "Motifs", delay=5, mininterval=1, leave=False):
-        scored[motif] = kept.get(motif) or _score(insertions, motif)
+    everything = tqdm(dict.fromkeys(motifs + reference), "Motifs", delay=5, mininterval=1, leave=False)
+    scored = {motif: kept.get(motif) or insertions.summary(motif) for motif in everything}
     kept.update((motif, scored[motif]) for motif in reference)
     null = np.array([scores.decoy_mean / len(motif) ** 0.5 for motif, scores in scored.items()])
     return MotifEffects(
@@ -135,18 +133,11 @@ def _measure(
     )
 
 
-def _score(insertions: Insertions, motif: Motif) -> _Scored:
-    effects, decoy_effects = insertions.effects(motif, with_decoys=True)
-    covariance = np.cov(effects, rowvar=False) / len(effects)
-    return _Scored(effects.mean(axis=0), covariance, decoy_effects.mean(axis=0))
-
-
 def _describe(labelled: dict[str, Motif]) -> pd.DataFrame:
     labels, motifs = list(labelled), list(labelled.values())
     families = [motif.family for motif in motifs]
     if None in families:
         families = [families[head] or labels[head] for head in family_heads(similarity(motifs, motifs))]
     rows = [(m.id, m.name, family, len(m)) for m, family in zip(motifs, families, strict=True)]
-    return (
-        pd.DataFrame(rows, columns=["id", "name", "family", "width"]).assign(motif=labels).rename(index=str)
-    )
+    table = pd.DataFrame(rows, columns=["id", "name", "family", "width"])
+    return table.assign(motif=labels).rename(index=str)

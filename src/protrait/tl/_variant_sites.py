@@ -5,18 +5,23 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from protrait.genome.intervals import overlapping_rows
 from protrait.genome.reference import Genome
-from protrait.genome.regions import contig_key
+from protrait.genome.regions import window_starts
 from protrait.interpret.alleles import Change, trimmed
 from protrait.seq.alphabet import N, decode, encode
+from protrait.tl._readout import Readout
 
 SCORED, MISMATCH, PAST_END = "scored", "ref_mismatch", "past_contig_end"
 NO_CONTIG, NO_SEQUENCE, UNSUPPORTED = "unknown_contig", "no_sequence", "unsupported_allele"
 STATUSES = [SCORED, MISMATCH, PAST_END, NO_CONTIG, NO_SEQUENCE, UNSUPPORTED]
 
+# A stated limit: a longer allele would leave little of its flanks in the window.
 _LONGEST_ALLELE = 200
 # The wrong build leaves three REFs in four wrong; a few slips in a typed list are only flagged.
 _FEWEST_WRONG, _LARGEST_SHARE_WRONG = 5, 0.25
+# In another build a quarter of the bases agree, so a few peaks tell it from the right one.
+_N_PEAKS_COMPARED = 20
 
 
 def checked_alleles(alleles: pd.DataFrame, genome: Genome, *, strict: bool) -> pd.DataFrame:
@@ -39,9 +44,8 @@ def checked_alleles(alleles: pd.DataFrame, genome: Genome, *, strict: bool) -> p
     if strict:
         _check_build(table, actual, genome)
     if (status != SCORED).any():
-        counts = ", ".join(
-            f"{n:,} {why}" for why, n in pd.Series(status[status != SCORED]).value_counts().items()
-        )
+        reasons = pd.Series(status[status != SCORED]).value_counts()
+        counts = ", ".join(f"{n:,} {reason}" for reason, n in reasons.items())
         warnings.warn(f"Some alleles are not scored ({counts}); see the column `status`.", stacklevel=3)
     return table
 
@@ -57,25 +61,19 @@ def sequence_changes(alleles: pd.DataFrame, genome: Genome, flank: int) -> list[
     ]
 
 
-def overlapping_peaks(alleles: pd.DataFrame, peaks: pd.DataFrame) -> pd.Categorical:
-    """Return a peak that overlaps each reference allele: of several, the one that reaches furthest right."""
-    starts = alleles["pos"].to_numpy() - 1
-    ends = starts + alleles["ref"].str.len().clip(lower=1).to_numpy()
-    found = np.full(len(alleles), -1)
-    peak_rows = _rows_by_contig(peaks["chrom"])
-    for contig, rows in _rows_by_contig(alleles["chrom"]).items():
-        if contig in peak_rows:
-            ordered = peak_rows[contig][np.argsort(peaks["start"].to_numpy()[peak_rows[contig]])]
-            reach = np.maximum.accumulate(peaks["end"].to_numpy()[ordered])
-            last = np.searchsorted(peaks["start"].to_numpy()[ordered], ends[rows]) - 1
-            furthest = ordered[np.searchsorted(reach, reach[last])]
-            found[rows] = np.where((last >= 0) & (reach[last] > starts[rows]), furthest, -1)
-    return pd.Categorical.from_codes(found, peaks.index).remove_unused_categories()
-
-
-def _rows_by_contig(contigs: pd.Series) -> dict[str, np.ndarray]:
-    keys = contigs.map({name: contig_key(str(name)) for name in contigs.unique()}).astype(str)
-    return keys.groupby(keys.to_numpy()).indices
+def overlapping_peaks(alleles: pd.DataFrame, readout: Readout, genome: Genome) -> pd.Categorical:
+    """Return a peak that overlaps each reference allele, if the genome holds the peaks' stored sequences."""
+    peaks, length = readout.adata.var, readout.reader.length
+    rows = np.flatnonzero(peaks["has_sequence"].to_numpy() & (genome.contig_lengths(peaks["chrom"]) > 0))
+    rows = rows[:: len(rows) // _N_PEAKS_COMPARED + 1]
+    starts = window_starts(peaks["start"].to_numpy()[rows], peaks["end"].to_numpy()[rows], length)
+    agrees = genome.fetch(peaks["chrom"].iloc[rows], starts, length) == readout.peak_windows(rows)
+    if agrees.sum() < agrees.size / 2:
+        message = f"The peaks are not of the build of {genome.path.name}, so `peak` is left empty."
+        warnings.warn(message, stacklevel=3)
+        peaks = peaks[:0]
+    spans = alleles.assign(start=alleles["pos"] - 1, end=alleles["pos"] - 1 + alleles["ref"].str.len())
+    return pd.Categorical.from_codes(overlapping_rows(spans, peaks), peaks.index).remove_unused_categories()
 
 
 def _letters(genome: Genome, contigs: np.ndarray, starts: np.ndarray, widths: np.ndarray) -> np.ndarray:
@@ -101,7 +99,6 @@ def _check_build(table: pd.DataFrame, actual: np.ndarray, genome: Genome) -> Non
         raise ValueError(
             f"REF disagrees with {genome.path.name} for {n_wrong:,} of {n_compared:,} alleles: at "
             f"{first['chrom']}:{first['pos']} it is {first['ref']}, and the genome has "
-            f"{actual[is_wrong][0]}. "
-            "Is this the variants' build, and do their positions count from 1? "
+            f"{actual[is_wrong][0]}. Is this the variants' build, and do their positions count from 1? "
             "If so, pass `strict=False` to score the others."
         )

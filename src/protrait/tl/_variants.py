@@ -1,9 +1,7 @@
 """Effects of genetic variants on accessibility, in each group of cells."""
 
-import warnings
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,23 +11,17 @@ from protrait._access import Data
 from protrait._arguments import require_count
 from protrait.data.memory import require_memory
 from protrait.genome.reference import Genome
-from protrait.genome.regions import window_starts
-from protrait.interpret.alleles import flank_length, window
+from protrait.interpret.alleles import ALLELE_COLUMNS, flank_length, window
 from protrait.io.variants import Variants, read_variants
 from protrait.tl._ism import Target, score_target
-from protrait.tl._readout import Readout
-from protrait.tl._variant_scores import VariantScorer
+from protrait.tl._readout import Readout, SequenceModel
+from protrait.tl._variant_scores import score_alleles
 from protrait.tl._variant_sites import SCORED, checked_alleles, overlapping_peaks, sequence_changes
-
-if TYPE_CHECKING:
-    from protrait.model.protrait import PROTRAIT
-
-_N_PEAKS_COMPARED, _BYTES_PER_ROW = 20, 200
 
 
 def variant_effects(
     adata: Data,
-    model: "PROTRAIT",
+    model: SequenceModel,
     variants: Variants,
     *,
     genome: str | PathLike[str],
@@ -80,6 +72,11 @@ def variant_effects(
     - `peak`: a peak that the variant overlaps.
     - `motif`, `motif_change`: the JASPAR motif whose site, `broken` or `made`, best explains the effect.
 
+    See Also
+    --------
+    protrait.tl.variant_ism : Score the bases around one variant.
+    protrait.pl.variant_effect : Draw one variant.
+
     Examples
     --------
     >>> effects = pt.tl.variant_effects(atac, model, "hits.vcf.gz", genome="hg38.fa", groupby="louvain")
@@ -87,43 +84,27 @@ def variant_effects(
     """
     require_count("n_background", n_background, 1, 100_000)
     readout = Readout(adata, model, mod)
-    if not len(shifts) or any(
-        shift != int(shift) or abs(shift) > readout.reader.length // 4 for shift in shifts
-    ):
-        raise ValueError(
-            f"`shifts` must be whole numbers within {readout.reader.length // 4} of 0, got {shifts}."
-        )
+    farthest = readout.reader.length // 4
+    if not len(shifts) or any(shift != int(shift) or abs(shift) > farthest for shift in shifts):
+        raise ValueError(f"`shifts` must be whole numbers within {farthest} of 0, got {shifts}.")
     labels, weights = readout.group_weights(groupby)
     alleles = read_variants(variants)
     what = f"A table of {len(alleles):,} alleles in {len(labels):,} groups"
-    require_memory(_BYTES_PER_ROW * len(alleles) * len(labels), what, "Score the variants in parts.")
-    scorer = VariantScorer(
-        readout, weights, [int(shift) for shift in shifts], n_background, np.random.default_rng(rng)
-    )
+    require_memory(alleles.memory_usage(deep=True).sum() * len(labels), what, "Score the variants in parts.")
     with Genome(genome) as source:
         alleles = checked_alleles(alleles, source, strict=strict)
-        # Repeated rows share one score.
-        key = alleles.groupby(["chrom", "pos", "ref", "alt"], sort=False).ngroup().to_numpy()
-        scores = scorer.score(alleles.iloc[np.unique(key, return_index=True)[1]], source)
-        peaks = overlapping_peaks(
-            alleles, readout.adata.var if _same_build(readout, source) else readout.adata.var[:0]
-        )
-
-    rows = np.arange(len(alleles)).repeat(len(labels))
-    table = alleles.iloc[rows].reset_index(drop=True)
+        scores = score_alleles(readout, weights, alleles, source, list(map(int, shifts)), n_background, rng)
+        peaks = overlapping_peaks(alleles, readout, source)
+    table = alleles.iloc[np.arange(len(alleles)).repeat(len(labels))].reset_index(drop=True).join(scores)
     table.insert(5, "group", pd.Categorical.from_codes(np.tile(np.arange(len(labels)), len(alleles)), labels))
-    for name in "effect", "ref_logit", "alt_logit", "percentile":
-        table[name] = scores[name][key].ravel()
-    table["peak"] = peaks[rows]
-    for name, names in ("motif", scorer.motif_labels), ("motif_change", ["broken", "made"]):
-        table[name] = pd.Categorical.from_codes(scores[name][key].ravel(), names).remove_unused_categories()
+    table.insert(table.columns.get_loc("motif"), "peak", peaks.repeat(len(labels)))
     table.attrs["beats_baseline"] = readout.beats_baseline
     return table
 
 
 def variant_ism(
     adata: Data,
-    model: "PROTRAIT",
+    model: SequenceModel,
     variant: Variants,
     *,
     genome: str | PathLike[str],
@@ -147,6 +128,14 @@ def variant_ism(
     Scores with dims (`allele`, `group`, `position`, `base`), for the alleles `ref` and `alt`. `position` is
     the offset from the allele's centre, and the coordinate `ref` holds each allele's own bases.
 
+    See Also
+    --------
+    protrait.pl.variant_effect : Draw both alleles' logos.
+
+    References
+    ----------
+    Wang et al. (2023), Int. J. Mol. Sci. 24(5):4784, doi:10.3390/ijms24054784, section 3.5.
+
     Examples
     --------
     >>> scores = pt.tl.variant_ism(atac, model, "chr1:1000:A:G", genome="hg38.fa", groupby="louvain")
@@ -155,7 +144,7 @@ def variant_ism(
     readout = Readout(adata, model, mod)
     length = readout.reader.length
     require_count("width", width, 1, length)
-    alleles = read_variants(variant).drop_duplicates(["chrom", "pos", "ref", "alt"])
+    alleles = read_variants(variant).drop_duplicates(ALLELE_COLUMNS)
     if len(alleles) != 1:
         raise ValueError(f"`variant` must be one allele, got {len(alleles):,}.")
     with Genome(genome) as source:
@@ -168,26 +157,4 @@ def variant_ism(
         Target(window(change, allele, length), width, -(width // 2)) for allele in (change.ref, change.alt)
     ]
     both = [score_target(readout, target, groupby, specific=False) for target in targets]
-    return (
-        xr.concat(both, "allele", coords=["ref"])
-        .assign_coords(allele=["ref", "alt"])
-        .assign_attrs(variant=name)
-    )
-
-
-def _same_build(readout: Readout, genome: Genome) -> bool:
-    """Tell whether the genome holds the peaks' stored sequences at the peaks' coordinates."""
-    var, length = readout.adata.var, readout.reader.length
-    rows = np.flatnonzero(var["has_sequence"].to_numpy() & (genome.contig_lengths(var["chrom"]) > 0))
-    rows = rows[:: len(rows) // _N_PEAKS_COMPARED + 1]
-    peaks = var.iloc[rows]
-    starts = window_starts(peaks["start"].to_numpy(), peaks["end"].to_numpy(), length)
-    if (
-        len(rows)
-        and (genome.fetch(peaks["chrom"], starts, length) == readout.peak_windows(rows)).mean() < 0.5
-    ):
-        warnings.warn(
-            f"The peaks are not of the build of {genome.path.name}, so `peak` is left empty.", stacklevel=3
-        )
-        return False
-    return True
+    return xr.concat(both, pd.Index(["ref", "alt"], name="allele"), coords=["ref"]).assign_attrs(variant=name)
