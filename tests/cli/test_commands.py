@@ -5,11 +5,14 @@ import sys
 from html.parser import HTMLParser
 
 import anndata as ad
+import click
 import numpy as np
 import pandas as pd
 import pytest
 
 import protrait as pt
+from protrait.cli.assay import PEAKS
+from protrait.cli.console import explained
 from protrait.cli.main import cli, main
 from protrait.engine.callbacks import StepBar
 
@@ -61,6 +64,16 @@ def test_the_report_stands_alone_and_names_stay_text(multiome_results):
     assert "'=1+1" in set(pd.read_csv(multiome_results / "tf_ranks.csv")["group"])
 
 
+def test_the_batch_codes_of_setup_are_in_no_result(multiome_results):
+    mdata = pt.read(multiome_results / "multiome.h5mu")
+    texts = [
+        path.read_text("utf-8")
+        for path in (*multiome_results.glob("*.csv"), multiome_results / "report.html")
+    ]
+    for text in *texts, *mdata.obs, *mdata["atac"].obs, *mdata["rna"].obs:
+        assert "_protrait_batch" not in text
+
+
 def test_variants_match_the_function(protrait, multiome_results, small, tmp_path):
     atac = pt.read(multiome_results / "multiome.h5mu")["atac"]
     site = atac.uns["truth"]["sites"].iloc[0]
@@ -87,7 +100,7 @@ def test_variants_match_the_function(protrait, multiome_results, small, tmp_path
 def test_large_peak_matrices_are_not_stored_and_the_users_columns_stay(
     protrait, small, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("protrait.cli.pipelines.peaks.Peaks.most_layer_entries", 1000)
+    monkeypatch.setattr("protrait.cli.assay.PEAKS", PEAKS._replace(most_layer_entries=1000))
     atac = pt.read(small / "atac.h5ad")
     atac.obs["louvain"], atac.obsm["X_umap"] = atac.obs["cell_type"], np.ones((atac.n_obs, 2))
     atac.write_h5ad(tmp_path / "mine.h5ad")
@@ -164,10 +177,17 @@ def test_a_mistake_gets_one_line_before_any_training(
         monkeypatch.setattr(kind, "train", lambda *_, **__: pytest.fail("Training began."))
     status, lines = protrait(*command.split(), "--out", tmp_path / "out")
     assert status != 0
-    (error,) = (line for line in lines if not line.startswith("Read "))
+    (error,) = (line for line in lines if not line.startswith(("Read ", "Indexing ")))
     assert error.startswith("Error: ")
     assert message in error
     assert not (tmp_path / "out").exists()
+
+
+def test_a_message_stays_whole_and_is_followed_by_the_flags_that_it_means():
+    message = "Pass `layer='counts'` or `strict=False`, but not `mask_layer=`."
+    with pytest.raises(click.ClickException) as caught, explained(cli.commands["atac"]):
+        raise KeyError(message)
+    assert caught.value.message == f"{message} (On the command line: --layer 'counts', --no-strict.)"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -6,6 +6,7 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from types import FrameType
 from typing import Any
 
@@ -13,33 +14,23 @@ import click
 
 # What the library raises for bad input. Anything else is a bug, and keeps its traceback.
 _MISTAKES = (ValueError, KeyError, OSError, MemoryError, ImportError)
+# How every message of the package names an argument.
 _KEYWORD = re.compile(r"`(\w+)=([^`]*)`")
-_PHRASES = {
-    r"Call `adata\.\w+_names_make_unique\(\)`": "Pass --make-unique",
-    r"set up with `use_sequence=False`": "pass --no-sequence",
-    r"set up with `allow": "pass `allow",
-    r" \(`layer=None`\)": "",
-    r", or for DGAN declare missing entries with `mask_layer=`": "",
-    r"`model\.evaluate\(\)`": "the held-out scores in the report",
-}
 
 
-def in_shell_terms(message: str, command: click.Command) -> str:
-    """Return a message of the library on one line, with keyword arguments spelt as the command's flags."""
-    options = {option.name: option for option in command.params if isinstance(option, click.Option)}
-
-    def as_flag(match: re.Match) -> str:
-        name, value = match.groups()
-        alike = [option for key, option in options.items() if key == name or str(key).endswith(f"_{name}")]
-        if not alike:
-            return match[0]
-        if alike[0].is_flag:
-            return alike[0].opts[0] if value == "True" else next(iter(alike[0].secondary_opts), match[0])
-        return f"{' or '.join(option.opts[0] for option in alike)} {value}".strip()
-
-    for phrase, replacement in _PHRASES.items():
-        message = re.sub(phrase, replacement, message)
-    return " ".join(_KEYWORD.sub(as_flag, message).split())
+def _with_flags(message: str, command: click.Command) -> str:
+    """Return a message on one line, followed by the command's flags for the arguments that it names."""
+    flags = []
+    for (name, value), option in product(_KEYWORD.findall(message), command.params):
+        if isinstance(option, click.Option) and f"_{option.name}".endswith(f"_{name}"):
+            if option.is_flag:
+                flags += option.opts if value == "True" else option.secondary_opts
+            else:
+                flags.append(
+                    f"no {option.opts[0]}" if value == "None" else f"{option.opts[0]} {value}".strip()
+                )
+    hint = f" (On the command line: {', '.join(dict.fromkeys(flags))}.)" if flags else ""
+    return " ".join(message.split()) + hint
 
 
 @contextmanager
@@ -50,7 +41,7 @@ def explained(command: click.Command) -> Iterator[None]:
     except _MISTAKES as error:
         # A KeyError would put its message in quotes.
         message = error.args[0] if isinstance(error, KeyError) and error.args else error
-        raise click.ClickException(in_shell_terms(str(message) or type(error).__name__, command)) from error
+        raise click.ClickException(_with_flags(str(message) or type(error).__name__, command)) from error
 
 
 @contextmanager
@@ -59,7 +50,7 @@ def collected_warnings(command: click.Command) -> Iterator[list[str]]:
     gathered: list[str] = []
 
     def show(message: object, *_details: Any, **_more: Any) -> None:
-        if (line := in_shell_terms(str(message), command)) not in gathered:
+        if (line := _with_flags(str(message), command)) not in gathered:
             gathered.append(line)
             click.echo(f"Warning: {line}", err=True)
 

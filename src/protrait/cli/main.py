@@ -38,15 +38,17 @@ def cli(context: click.Context, debug: bool) -> None:
 @options.sequence
 @options.one_matrix
 @options.analysis
-def atac(counts: Path, out: Path, overwrite: bool, layer: str | None, mod: str | None, **chosen: Any) -> None:
+def atac(counts: Path, out: Path, overwrite: bool, **chosen: Any) -> None:
     """Embed and denoise peaks with PROTRAIT, and rank TFs.
 
     COUNTS holds raw counts of peaks: an h5ad, h5mu, Zarr store, 10x h5, 10x mtx folder, or table.
     """
+    Options(**chosen).check_genome()
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.pipelines.analyses import analyse_peaks
+        from protrait.cli.assay import PEAKS
+        from protrait.cli.pipelines.analyses import analyse_one
 
-        analyse_peaks(run, counts, Options(**chosen), mod=mod, layer=layer)
+        analyse_one(run, PEAKS, counts, Options(**chosen))
 
 
 @cli.command()
@@ -54,15 +56,16 @@ def atac(counts: Path, out: Path, overwrite: bool, layer: str | None, mod: str |
 @options.output
 @options.one_matrix
 @options.analysis
-def rna(counts: Path, out: Path, overwrite: bool, layer: str | None, mod: str | None, **chosen: Any) -> None:
+def rna(counts: Path, out: Path, overwrite: bool, **chosen: Any) -> None:
     """Embed and denoise genes with DGAN.
 
     COUNTS holds raw counts of genes: an h5ad, h5mu, Zarr store, 10x h5, 10x mtx folder, or table.
     """
     with started(out, overwrite=overwrite) as run:
-        from protrait.cli.pipelines.analyses import analyse_genes
+        from protrait.cli.assay import GENES
+        from protrait.cli.pipelines.analyses import analyse_one
 
-        analyse_genes(run, counts, Options(**chosen), mod=mod, layer=layer)
+        analyse_one(run, GENES, counts, Options(**chosen))
 
 
 @cli.command()
@@ -82,11 +85,11 @@ def multiome(counts: Path, rna_counts: Path | None, out: Path, overwrite: bool, 
     COUNTS holds both modalities: an h5mu, or 10x multiome output. For two files, give the peaks first and the
     genes as RNA_COUNTS.
     """
-    places = {name: chosen.pop(name) for name in ("atac_mod", "rna_mod", "atac_layer", "rna_layer")}
+    Options(**chosen).check_genome()
     with started(out, overwrite=overwrite) as run:
         from protrait.cli.pipelines.analyses import analyse_multiome
 
-        analyse_multiome(run, counts, rna_counts, Options(**chosen), **places)
+        analyse_multiome(run, counts, rna_counts, Options(**chosen))
 
 
 @cli.command()

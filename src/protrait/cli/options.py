@@ -17,6 +17,12 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 class Options:
     """What the user asked of an analysis. A command that lacks an option leaves its default."""
 
+    mod: str | None = None
+    layer: str | None = None
+    atac_mod: str | None = None
+    rna_mod: str | None = None
+    atac_layer: str | None = None
+    rna_layer: str | None = None
     cells: str | None = None
     decimal: str | None = None
     backed: bool = False
@@ -36,6 +42,20 @@ class Options:
     taxon: str = "vertebrates"
     motifs: Any = None
     gene_symbols: str | None = None
+
+    @property
+    def motif_source(self) -> Any:
+        """The motifs as `get.motifs` takes them, with a typed list of names split."""
+        if isinstance(self.motifs, str) and "," in self.motifs and not Path(self.motifs[:255]).exists():
+            return [name.strip() for name in self.motifs.split(",") if name.strip()]
+        return self.motifs
+
+    def check_genome(self) -> None:
+        """Raise unless the user either gave a genome or said to do without."""
+        if self.no_sequence and (self.genome or self.motifs):
+            raise click.UsageError("--no-sequence goes with neither --genome nor --motifs.")
+        if not self.no_sequence and self.genome is None:
+            raise click.UsageError("Pass --genome FASTA, or --no-sequence to embed and denoise without one.")
 
 
 def _together(*decorators: Callable) -> Callable:

@@ -47,8 +47,8 @@ class ResultFolder:
         for source in inputs:
             if any(source.resolve().is_relative_to((path / name).resolve()) for name in self._names):
                 raise FileExistsError(f"The results would replace the input {source}. Choose another --out.")
-        for attic in sorted(path.glob("protrait-????????.old")):
-            self._undo_swap(*self._work_folders(attic.stem.removeprefix("protrait-")))
+        for backup in sorted(path.glob("protrait-????????.old")):
+            self._undo_swap(*self._work_folders(backup.stem.removeprefix("protrait-")))
         self._replaceable_files()
 
     @contextmanager
@@ -56,7 +56,7 @@ class ResultFolder:
         """Yield a folder to write to. If the block ends well, its files and `record` become the results."""
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         # Within the folder, since a rename cannot cross file systems.
-        draft, attic = self._work_folders(uuid4().hex[:8])
+        draft, backup = self._work_folders(uuid4().hex[:8])
         draft.mkdir(parents=True)
         try:
             yield draft
@@ -69,15 +69,15 @@ class ResultFolder:
                 _remove_if_empty(folder)
             raise
         try:
-            self._swap(draft, attic)
+            self._swap(draft, backup)
         except (OSError, ValueError) as error:
             raise OSError(f"{error} The new results are kept in {draft}.") from error
         # Hidden first, so that no half-deleted store stays in sight.
-        attic.rename(draft / attic.name)
+        backup.rename(draft / backup.name)
         shutil.rmtree(draft)
 
     def _work_folders(self, tag: str) -> tuple[Path, Path]:
-        """Return a run's hidden draft, and the attic where earlier results wait in plain sight."""
+        """Return a run's hidden draft, and the backup where earlier results wait in plain sight."""
         return self.path / f".protrait-{tag}.partial", self.path / f"protrait-{tag}.old"
 
     def _files(self, folder: Path) -> list[str]:
@@ -108,29 +108,29 @@ class ResultFolder:
                     f"{path} is in the way, and protrait did not write it. Move it, or choose another --out."
                 )
 
-    def _swap(self, draft: Path, attic: Path) -> None:
+    def _swap(self, draft: Path, backup: Path) -> None:
         # Checked again, since the folder may have changed during training.
         old, new = self._replaceable_files(), self._files(draft)
         self._refuse_existing(set(new) - set(old))
-        attic.mkdir()
+        backup.mkdir()
         try:
-            _move(old, self.path, attic)
+            _move(old, self.path, backup)
             # The record goes first and comes last, so a folder that has one is whole.
             _move(reversed(new), draft, self.path)
         except BaseException:
-            self._undo_swap(draft, attic)
+            self._undo_swap(draft, backup)
             raise
 
-    def _undo_swap(self, draft: Path, attic: Path) -> None:
+    def _undo_swap(self, draft: Path, backup: Path) -> None:
         """Put the earlier results back, if an error or a kill broke the swap off."""
         record = read_record(draft)
         if record is None or record["command"] != self._command:
             return
         moved = set(record["files"]) - set(self._files(draft))
         _move([file for file in self._files(self.path) if file in moved], self.path, draft)
-        self._refuse_existing(self._files(attic))
-        _move(reversed(self._files(attic)), attic, self.path)
-        shutil.rmtree(attic)
+        self._refuse_existing(self._files(backup))
+        _move(reversed(self._files(backup)), backup, self.path)
+        shutil.rmtree(backup)
 
 
 def _move(files: Iterable[str], source: Path, target: Path) -> None:

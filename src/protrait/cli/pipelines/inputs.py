@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import click
 from anndata import AnnData
 from mudata import MuData
 
@@ -12,14 +11,6 @@ import protrait as pt
 from protrait._access import Data
 from protrait.cli.options import Options
 from protrait.io.reader import takes_option
-
-
-def check_genome_options(options: Options) -> None:
-    """Raise unless the user either gave a genome or said to do without."""
-    if options.no_sequence and (options.genome or options.motifs):
-        raise click.UsageError("--no-sequence goes with neither --genome nor --motifs.")
-    if not options.no_sequence and options.genome is None:
-        raise click.UsageError("Pass --genome FASTA, or --no-sequence to embed and denoise without one.")
 
 
 def read_one(
@@ -38,21 +29,24 @@ def read_one(
     return adata
 
 
-def read_both(
-    counts: Path, rna_counts: Path | None, options: Options, *, atac_mod: str | None, rna_mod: str | None
-) -> tuple[MuData, str, str]:
+def read_both(counts: Path, rna_counts: Path | None, options: Options) -> tuple[MuData, str, str]:
     """Return the multiome, and the names of its peaks and of its genes."""
     if rna_counts is not None:
-        peaks = read_one(counts, options, usual="atac", mod=atac_mod, flag="--atac-mod", paired=True)
-        genes = read_one(rna_counts, options, usual="rna", mod=rna_mod, flag="--rna-mod", paired=True)
-        return _joined(peaks, genes, options), "atac", "rna"
-    data = _read(counts, options, paired=True)
-    if not isinstance(data, MuData):
+        peaks = read_one(counts, options, usual="atac", mod=options.atac_mod, flag="--atac-mod", paired=True)
+        genes = read_one(rna_counts, options, usual="rna", mod=options.rna_mod, flag="--rna-mod", paired=True)
+        data, atac, rna = _joined(peaks, genes, options), "atac", "rna"
+    elif isinstance(data := _read(counts, options, paired=True), MuData):
+        atac = _find_modality(data, options.atac_mod, usual="atac", flag="--atac-mod")
+        rna = _find_modality(data, options.rna_mod, usual="rna", flag="--rna-mod")
+    else:
         raise ValueError(f"{counts} holds one matrix. Give both: `protrait multiome PEAKS GENES`.")
-    atac = _find_modality(data, atac_mod, usual="atac", flag="--atac-mod")
-    rna = _find_modality(data, rna_mod, usual="rna", flag="--rna-mod")
     if atac == rna:
         raise ValueError(f"The modality {atac!r} cannot be both the peaks and the genes.")
+    if data[atac].obs_names.intersection(data[rna].obs_names).empty:
+        raise ValueError(
+            f"No cell is in both modalities: one has {list(data[atac].obs_names[:1])} and the other "
+            f"{list(data[rna].obs_names[:1])}. Name the cells alike, or analyse each on its own."
+        )
     return data, atac, rna
 
 

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from protrait.cli.console import collected_warnings, stopping_on_signals
 from protrait.cli.pipelines.folder import FIGURES, REPORT, ResultFolder
-from protrait.cli.report.page import Report
+
+if TYPE_CHECKING:
+    from protrait.cli.report.page import Report
 
 _INPUTS = ("counts", "rna_counts", "results", "variants", "genome", "motifs", "checkpoint_dir")
 _PACKAGES = ("protrait", "scvi-tools", "torch", "lightning", "scanpy", "anndata", "mudata", "numpy", "pandas")
@@ -24,7 +26,7 @@ class Run:
     """Where an analysis writes. `record` ends up in the results, for later commands to read."""
 
     draft: Path
-    report: Report
+    report: "Report"
     record: dict[str, Any]
 
 
@@ -43,7 +45,9 @@ def started(out: Path, *, overwrite: bool) -> Iterator[Run]:
         collected_warnings(context.command) as warnings,
         folder.drafting(record) as draft,
     ):
+        from protrait.cli.report.page import Report
+
         report = Report(f"protrait {name}", draft / FIGURES)
         yield Run(draft, report, record)
-        report.write(draft / REPORT, warnings=warnings, settings=settings, versions=versions)
+        report.write(draft / REPORT, warnings, record)
     click.echo(f"Done in {time.monotonic() - start:,.0f} s. Open {out / REPORT}")
