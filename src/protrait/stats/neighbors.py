@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-# An exact search of this many pairs takes 14 s on one core. The approximate one compiles once on each machine.
+# An exact search of so many pairs takes 14 CPU seconds. The approximate one compiles once on each machine.
 MOST_EXACT_PAIRS = 50_000**2
 
 
