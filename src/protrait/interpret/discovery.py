@@ -20,8 +20,6 @@ _SETTINGS = {
 }
 # TF-MoDISco's patterns have idle flanks. Trimming ends at this share of the strongest position's score.
 _WEAKEST_KEPT_POSITION = 0.2
-# Any four bases occur about once in each peak by chance.
-_NARROWEST = 5
 
 
 class Pattern(NamedTuple):
@@ -47,8 +45,7 @@ def find_patterns(
         **_SETTINGS,
     )
     patterns = [_trimmed(one, sign) for sign, some in zip((1, -1), found, strict=True) for one in some or []]
-    wide_enough = [pattern for pattern in patterns if len(pattern.motif) >= _NARROWEST]
-    return sorted(wide_enough, key=lambda pattern: -pattern.n_sites * abs(pattern.score))
+    return sorted(patterns, key=lambda pattern: -pattern.n_sites * abs(pattern.score))
 
 
 def best_matches(queries: Sequence[Motif], known: Sequence[Motif]) -> tuple[np.ndarray, np.ndarray]:
