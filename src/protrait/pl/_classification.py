@@ -1,6 +1,7 @@
 """Classifiers' accuracies and ROC curves."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,7 @@ def classification(
     bars, *others = axes = panels(ax, 1 + len(tables), n_columns=3, size=(4.6, 3.4))
     greys = [str(grey) for grey in np.linspace(0.75, 0.25, len(tables))]
     accuracies.plot.bar(ax=bars, width=0.8, color=greys, legend=False, xlabel="", ylim=(0, 1.12))
-    for drawn, name in zip(bars.containers, accuracies, strict=True):
+    for drawn, name in zip(cast(list, bars.containers), accuracies, strict=True):
         labels = accuracies[name].map("{:.2f}".format, na_action="ignore").fillna("")
         bars.bar_label(drawn, labels, fontsize="x-small", rotation=90, padding=2)
     label_columns(bars, accuracies.index)
