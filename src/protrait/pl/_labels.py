@@ -32,9 +32,9 @@ def name_points(ax: Axes, points: pd.DataFrame) -> None:
     """Write the index of rows of (x, y) in a column at the edge on their side of 0, none covering another."""
     (bottom, top), last, line = ax.get_ylim(), {"left": 1.0, "right": 1.0}, 0.05
     style: dict[str, Any] = {"textcoords": "axes fraction", "va": "center", "fontsize": "small"}
-    style["arrowprops"] = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.5}
     for rank, (name, x, y) in enumerate(sorted(points.itertuples(), key=lambda point: -point[2])):
         side, edge = ("right", 0.99) if x > 0 else ("left", 0.01)
         # Level with its point, unless that leaves no line for it or for the names below.
         last[side] = min(max((y - bottom) / (top - bottom), line * (len(points) - rank)), last[side] - line)
-        ax.annotate(plain(name), (x, y), (edge, last[side]), ha=side, **style)
+        leader = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.5, "relpos": (1 - edge, 0.5)}
+        ax.annotate(plain(name), (x, y), (edge, last[side]), ha=side, arrowprops=leader, **style)
