@@ -45,7 +45,6 @@ SWITCHES: dict[str, Switch] = {
     "subtypes": [(CELLS + "_MOST_SUBTYPES", 0)],
     "subtype_reliability": [(SUBTYPES + "_LEAST_RELIABILITY", 0)],
     "subtype_novelty": [(SUBTYPES + "_MOST_KNOWN", 2)],
-    "subtype_members": [(SUBTYPES + "_FEWEST_MEMBERS", 1)],
     "mutual_neighbors": [("stats.batch_alignment:_N_ROUNDS", 0)],
     "shrunken_shifts": [("stats.batch_alignment:_PRIOR_CELLS", 1e-6)],
     "shrunken_rates": [("atac.cells.depth_null:BATCH_PRIOR_CELLS", 1e-6)],

@@ -7,9 +7,7 @@ from protrait.atac.open_peaks import sum_open
 from protrait.data.counts import Chunk
 from protrait.data.design import Design
 from protrait.engine.fitted import FittedModule
-
-# Few enough that states x cells x latent stays in the CPU's cache, which is four times faster.
-BLOCK_CELLS = 512
+from protrait.stats.mixture import BLOCK_POINTS
 
 
 def depth_basis(n_open: torch.Tensor, design: Design, knots: torch.Tensor) -> torch.Tensor:
@@ -44,7 +42,7 @@ class CellPrior(FittedModule):
     def forward(self, scores: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the posterior means, and how much each follows a small change in its score."""
         means, gains = [], []
-        for block, block_noise in zip(scores.split(BLOCK_CELLS), noise.split(BLOCK_CELLS), strict=True):
+        for block, block_noise in zip(scores.split(BLOCK_POINTS), noise.split(BLOCK_POINTS), strict=True):
             log_joint, state_means, kept = self.by_state(block, block_noise)
             weights = log_joint.softmax(0)
             means.append((weights[..., None] * state_means).sum(0))

@@ -6,19 +6,17 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from protrait.atac.cells.embedder import BLOCK_CELLS, CellPrior
-from protrait.stats.mixture import Mixture, Posterior, fit_mixture
+from protrait.atac.cells.embedder import CellPrior
+from protrait.stats.mixture import BLOCK_POINTS, Mixture, Posterior, fit_mixture
 
 # Enough for a state of one cell in a thousand to have twenty.
 _MOST_CELLS = 20_000
 # With 12, a set of 16 types already loses in its label score.
 _MOST_STATES = 32
-# The prior chance of a kind of cell that has no state. Without that, such a cell is drawn to a wrong one.
-_STRAY_SHARE = 1e-3
 
 
 def fit_cell_prior(scores: Tensor, noise: Tensor, generator: torch.Generator) -> CellPrior:
-    """Fit the states, and add a broad one that leaves very rare cells where they are.
+    """Fit the states, and add a broad one, worth one cell, that leaves very rare cells where they are.
 
     The cells must be in random order.
     """
@@ -34,7 +32,7 @@ def fit_cell_prior(scores: Tensor, noise: Tensor, generator: torch.Generator) ->
 
     def expectation(mixture: Mixture) -> Iterator[Posterior]:
         prior = as_prior(mixture)
-        for block, block_noise in zip(scores.split(BLOCK_CELLS), noise.split(BLOCK_CELLS), strict=True):
+        for block, block_noise in zip(scores.split(BLOCK_POINTS), noise.split(BLOCK_POINTS), strict=True):
             log_joint, means, kept = prior.by_state(block, block_noise)
             # Subnormal numbers would slow the products down many times.
             responsibilities = log_joint.softmax(0).clamp(min=1e-12)
@@ -44,5 +42,5 @@ def fit_cell_prior(scores: Tensor, noise: Tensor, generator: torch.Generator) ->
     # The root of half the points is the usual rule of thumb for a number of clusters.
     states = fit_mixture(scores, min(math.isqrt(len(scores) // 2) + 1, _MOST_STATES), expectation, generator)
     broad = torch.eye(scores.shape[1]) * scores.square().sum(1).mean()
-    stray = Mixture(torch.tensor(math.log(_STRAY_SHARE)), scores.mean(0), broad)
+    stray = Mixture(torch.tensor(-math.log(len(scores))), scores.mean(0), broad)
     return as_prior(Mixture(*(torch.cat([own, one[None]]) for own, one in zip(states, stray, strict=True))))

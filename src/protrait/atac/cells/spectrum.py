@@ -17,7 +17,7 @@ from protrait.stats.noise_edge import NoiseEdge
 _ENTRY_BUDGET = 2e9
 # Components within the noise never converge, and the others have by then.
 _MOST_ROUNDS = 25
-# In units of the noise edge; a component is then far nearer its exact value than its truth.
+# In units of the noise edge. A stricter one changes no score, and takes up to a quarter longer.
 _TOLERANCE = 0.03
 # Without a typical signal for peaks of each frequency, the label score on 10x data falls by 0.02.
 _N_FREQUENCY_BINS = 20

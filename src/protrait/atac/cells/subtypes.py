@@ -23,8 +23,6 @@ _N_COMPONENTS = 4
 _LEAST_RELIABILITY = 0.6
 # A find that owes more of its variance to the known components would count them twice.
 _MOST_KNOWN = 0.3
-# A find that rests on fewer cells may be shared fragments, as of barcode multiplets.
-_FEWEST_MEMBERS = 8
 
 
 @dataclass(frozen=True)
@@ -95,9 +93,8 @@ def _within(
     own_parts = residuals.dot(spectrum.peaks) * null.depths.sqrt()[:, None] - found.sums
     known_axes = torch.linalg.qr(torch.column_stack([known[cells], null.depths.sqrt()])).Q
     is_new = (known_axes.T @ spectrum.cells).square().sum(0) < _MOST_KNOWN
-    is_shared = spectrum.cells.pow(4).sum(0) < 1 / _FEWEST_MEMBERS
     return [
         _Find(float(found.reliability[index]), found.loadings[:, index], cells, own_parts[:, index])
         for index in range(spectrum.n_above_noise)
-        if found.reliability[index] > _LEAST_RELIABILITY and is_new[index] and is_shared[index]
+        if found.reliability[index] > _LEAST_RELIABILITY and is_new[index]
     ]

@@ -8,7 +8,7 @@ from torch import Tensor
 from protrait.atac.cells.centroids import Centroids
 from protrait.atac.cells.depth_null import BATCH_PRIOR_CELLS
 from protrait.engine.threads import map_threads
-from protrait.stats.mixture import Mixture, Posterior, fit_mixture
+from protrait.stats.mixture import BLOCK_POINTS, Mixture, Posterior, fit_mixture
 
 # The peaks that the prior is learned from: over 300 for each component.
 PRIOR_PEAKS = 4096
@@ -16,8 +16,6 @@ PRIOR_PEAKS = 4096
 _N_COMPONENTS = 12
 # Longer Newton steps diverge on rare peaks.
 _LONGEST_STEP = 2.0
-# Each thread holds a matrix for every component of this many peaks.
-_BLOCK_PEAKS = 512
 
 
 class PeakLikelihood:
@@ -110,13 +108,13 @@ class PeakPrior:
                 peaks.update(self.residuals, self.slopes)
             return peaks.effects
 
-        return torch.cat(map_threads(fitted, torch.arange(len(sums)).split(_BLOCK_PEAKS)))
+        return torch.cat(map_threads(fitted, torch.arange(len(sums)).split(BLOCK_POINTS)))
 
 
 def fit_batch_offsets(centroids: Centroids, effects: Tensor, batch_totals: Tensor) -> Tensor:
     """Return batches x peaks: shrunken logit offsets for what the cells' embeddings do not explain."""
     parts = [
-        centroids.logits(block).sigmoid_() @ centroids.batch_sizes.T for block in effects.split(_BLOCK_PEAKS)
+        centroids.logits(block).sigmoid_() @ centroids.batch_sizes.T for block in effects.split(BLOCK_POINTS)
     ]
     return ((batch_totals + BATCH_PRIOR_CELLS) / (torch.cat(parts).T + BATCH_PRIOR_CELLS)).log()
 
