@@ -33,6 +33,8 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 import protrait as pt
+from benchmarks.experiment import cluster_scores
+from protrait.stats.agreement import label_score
 
 HIDDEN_SHARE, DECOYS_PER_KIND = 0.1, 50
 DECOY_KINDS = ("poisson", "overdispersed", "shuffled")
@@ -130,14 +132,9 @@ def score(problem: Problem, denoised: np.ndarray, embedding: np.ndarray | None) 
     scores = {"bits": np.average(np.log2(0.999 * predicted / gene_means + 0.001), weights=problem.hidden)}
 
     pcs = PCA(50, random_state=0).fit_transform(np.log1p(1e4 * predicted))
-    cells = ad.AnnData(
-        obs=problem.labels.to_frame("label"),
-        obsm={"pcs": pcs, "own": pcs if embedding is None else embedding},
-    )
-    for metric, use_rep in (("label_score", "pcs"), ("ari", "own")):
-        scores[metric] = pt.tl.score_embedding(cells, use_rep=use_rep, label_key="label", resolution="match")[
-            metric
-        ]
+    labels = pd.factorize(problem.labels)[0]
+    scores["label_score"] = label_score(pcs, labels)
+    scores["ari"] = cluster_scores(pcs if embedding is None else embedding, labels, seed=0)["ari"]
 
     logged = np.log1p(1e4 * row_shares(denoised))
     # A gene that varies by under 1% reads as flat, whatever it correlates with.

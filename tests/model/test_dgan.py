@@ -1,9 +1,12 @@
+from dataclasses import asdict
+
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
+from scipy import sparse, special
+from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import protrait as pt
@@ -101,8 +104,7 @@ def test_null_genes_gain_no_type_differences_or_correlations(cells, denoised, ki
         return np.abs(logged[:, NULLS[kind]].T @ logged[:, :N_REAL] / len(logged)).max(1).mean()
 
     assert type_differences(denoised) < type_differences(cells.X)
-
-    assert strongest_correlation(denoised) < strongest_correlation(cells.X) + 0.03
+    assert strongest_correlation(denoised) < strongest_correlation(cells.X)
 
 
 def test_absent_genes_stay_off_and_rare_markers_survive(cells, denoised):
@@ -344,6 +346,27 @@ def test_paper_preset_returns_counts_and_passes_other_genes_through(cells, tmp_p
     np.testing.assert_array_equal(pt.DGAN.load(tmp_path / "model", cells.copy()).get_denoised(), denoised)
 
 
+@pytest.mark.filterwarnings("ignore:On held-out")
+def test_paper_preset_ignores_batches(cells):
+    options = {"max_epochs": 1, "preset": "paper", "n_hidden": 16, "n_latent": 4}
+    plain, with_batches = (fit(cells, setup={"batch_key": key}, **options) for key in (None, "batch"))
+    np.testing.assert_array_equal(plain.get_denoised(), with_batches.get_denoised())
+    with pytest.raises(ValueError, match="default likelihood"):
+        with_batches.get_denoised(transform_batch="x")
+
+
+@pytest.mark.filterwarnings("ignore:On held-out")
+@pytest.mark.parametrize(("preset", "other"), [("default", "paper"), ("paper", "default")])
+def test_each_preset_trains_with_any_one_option_of_the_other(cells, preset, other, tmp_path):
+    adata, (own, others) = cells[::20, :30], (asdict(pt.DGAN.presets[name]) for name in (preset, other))
+    for name, value in others.items() - own.items():
+        model = fit(adata, max_epochs=1, setup={"batch_key": "batch"}, preset=preset, **{name: value})
+        assert model.get_latent_representation().std(axis=0).max() > 0, name
+        model.save(tmp_path / name)
+        denoised = pt.DGAN.load(tmp_path / name).get_denoised(adata.copy())
+        assert np.isfinite(denoised).all() and np.array_equal(denoised, model.get_denoised()), name
+
+
 def test_paper_preset_has_the_published_layers(cells):
     with pytest.warns(UserWarning, match="no better"):
         vae = fit(cells, max_epochs=1, preset="paper").module.vae
@@ -374,10 +397,12 @@ def test_bad_arguments_are_named(cells, model):
 
 
 def test_a_gradient_is_not_broken_into_clusters():
-    rng = np.random.default_rng(0)
-    time = rng.uniform(-1.5, 1.5, (600, 1))
-    model = fit(ad.AnnData(rng.poisson(rng.lognormal(0, 1, 200) * np.exp(time * rng.normal(0, 0.3, 200)))))
-    latent = model.get_latent_representation()
-    position = latent @ np.linalg.lstsq(latent, time[:, 0], rcond=None)[0]
-    assert np.corrcoef(position, time[:, 0])[0, 1] > 0.95
+    """No estimate of a cell's time has less error than its posterior mean under the true gene profiles."""
+    rng, grid = np.random.default_rng(0), np.linspace(-1.5, 1.5, 100)
+    time, levels, slopes = rng.uniform(-1.5, 1.5, 600), rng.lognormal(0, 1, 200), rng.normal(0, 0.3, 200)
+    counts = rng.poisson(levels * np.exp(np.outer(time, slopes)))
+    best = special.softmax(counts @ np.log(shares(levels * np.exp(np.outer(grid, slopes)))).T, axis=1) @ grid
+    latent = fit(ad.AnnData(counts)).get_latent_representation()
+    position = LinearRegression().fit(latent, time).predict(latent)
+    assert np.mean((position - time) ** 2) < 1.5 * np.mean((best - time) ** 2)
     assert np.histogram(position, bins=12, range=(-1.2, 1.2))[0].min() > 20

@@ -3,7 +3,8 @@ import numpy as np
 from protrait.data.counts import CountMatrix
 from protrait.data.design import Design
 from protrait.rna import cell_sample
-from protrait.rna.cell_sample import gene_shares, sample_cells
+from protrait.rna.cell_sample import sample_cells
+from protrait.rna.totals import gene_shares
 
 
 def test_sample_keeps_rare_cells_and_small_batches():
@@ -21,7 +22,6 @@ def test_sample_keeps_rare_cells_and_small_batches():
 
 
 def test_deep_cells_late_in_a_file_shrink_the_sample(monkeypatch):
-    monkeypatch.setattr(cell_sample, "_MAX_ENTRIES", 20_000)
     monkeypatch.setattr(cell_sample, "_ENTRIES_PER_CELL", 1)
     counts = np.ones((3000, 50))
     counts[:600, 1:] = 0

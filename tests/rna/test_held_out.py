@@ -4,7 +4,7 @@ import torch
 from scipy import sparse, stats
 
 from protrait.data.counts import CountMatrix
-from protrait.rna.held_out import HeldOut, hold_out, reads_per_molecule
+from protrait.rna.held_out import HiddenCounts, hold_out, reads_per_molecule
 
 
 def as_cells(counts, missing=None):
@@ -48,10 +48,10 @@ def test_bits_are_the_multinomial_ratio_by_cell_and_the_poisson_ratio_by_gene(ma
     missing = rng.random(predicted.shape) < 0.3 * masked
     model, base = (each * ~missing / (each * ~missing).sum(1, keepdims=True) for each in (predicted, means))
     counts = rng.multinomial(30, model)
-    held = HeldOut(
+    held = HiddenCounts(
         sparse.csr_matrix(counts, dtype=float), missing=sparse.csr_matrix(missing) if masked else None
     )
-    by_gene, by_cell = held.bits(torch.tensor(7 * predicted.T), torch.tensor(means))
+    by_cell, by_gene = held.bits(torch.tensor(7 * predicted), torch.tensor(means))
     ratios = (stats.poisson.logpmf(counts, 30 * model) - stats.poisson.logpmf(counts, 30 * base)) / np.log(2)
     np.testing.assert_allclose(by_gene, ratios.sum(0), atol=0.02)
     np.testing.assert_allclose(by_cell, ratios.sum(1), atol=0.02)

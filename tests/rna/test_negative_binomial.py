@@ -25,7 +25,7 @@ def test_loss_has_the_gradient_and_value_of_the_full_likelihood(masked):
     terms = [torch.randn(shape, generator=generator).requires_grad_() for shape in [(20, 2), (2, 30)]]
     law = torch.distributions.NegativeBinomial(1 / dispersion, logits=torch.mm(*terms))
     full = -(law.log_prob(counts) * observed).sum()
-    loss = summed_loss(*terms, counts, dispersion, observed if masked else None)
+    loss = summed_loss(torch.mm(*terms), counts, dispersion, observed if masked else None)
     torch.testing.assert_close(
         torch.autograd.grad(2 * loss, terms), torch.autograd.grad(2 * full, terms), rtol=1e-4, atol=1e-3
     )

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-import zlib
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -14,13 +13,14 @@ from mudata import MuData
 
 from protrait._access import Data, positions
 from protrait.data.counts import Chunk
-from protrait.engine.run import seeded
 from protrait.engine.threads import map_threads
 from protrait.model.base import PRESET, CountModel, Preset
 from protrait.model.results import block_rows, stack
-from protrait.rna.cell_sample import row_blocks, sample_cells
-from protrait.rna.fit import DGANJob
-from protrait.rna.module import PAPER, DGANConfig, DGANModule
+from protrait.rna.module import DGANConfig, DGANModule
+from protrait.rna.paper.module import PAPER, PaperModule
+from protrait.rna.totals import row_blocks
+from protrait.rna.train import train_module
+from protrait.stats.held_out import Score
 
 logger = logging.getLogger(__name__)
 
@@ -36,25 +36,45 @@ class DGAN(CountModel):
         `"default"` models counts and leaves genes without structure flat. `"paper"` is the published method.
     seed
         Defaults to `scvi.settings.seed`, then 0.
-    **options
-        Each overrides the preset; the paper preset's value stands second.
+    likelihood
+        `"nb"` on counts, or the paper's `"bernoulli"` on min-max scaled logs. This and each option below
+        overrides the preset. The default preset's value stands first, and the paper's second.
+    n_genes
+        How many variable genes the encoder reads: 2,000; 1,000.
+    n_latent
+        `None` for a few more than the components that stand above noise, from 3 to 32; 500.
+    n_hidden, activation
+        The hidden layers: 64 and `"silu"`; 1,000 and `"tanh"`.
+    n_pcs
+        Principal components that the encoder starts from: 32; 0.
+    n_factors
+        The width of a linear layer before the genes: 32; 0.
+    n_components
+        Gaussians in the learned prior: 50; 0 for the standard normal.
+    kl_weight
+        The coefficient of the KL term: 1 in both.
+    input_dropout
+        The share of genes hidden from the encoder in each step: 0.2; 0.
+    learning_rate, anneal
+        0.02, or up to 1.4 times that in the shorter runs of deep cells, with a cosine decay; a flat 0.001.
+    batch_size
+        `None` for a tenth of the cells, up to 128; 100.
+    epochs
+        `None` to follow the number and depth of the cells, and stop early; 50.
+    max_cells
+        Above this many cells, training uses a sample that keeps rare ones: 20,000 in both, or fewer if cells
+        have over 2,500 genes each.
+    holdout
+        `"molecules"`, `"entries"`, or in both presets `"auto"`: molecules if the counts look like UMIs.
 
-        - `likelihood`: `"nb"` on counts; `"bernoulli"` on min-max scaled logs.
-        - `n_genes`: how many variable genes the encoder reads. 2,000; 1,000.
-        - `n_latent`: `None` for a few more than the components that stand above noise, from 3 to 32; 500.
-        - `n_hidden`, `activation`: the hidden layers. 64 and `"silu"`; 1,000 and `"tanh"`.
-        - `n_pcs`: principal components that the encoder starts from. 32; 0.
-        - `n_factors`: width of a linear layer before the genes. 32; 0.
-        - `n_components`: Gaussians in the learned prior. 50; 0 for the standard normal.
-        - `kl_weight`: the coefficient of the KL term. 1.
-        - `input_dropout`: share of genes hidden from the encoder in each step. 0.2; 0.
-        - `learning_rate`, `anneal`: 0.02, or up to 1.4 times that in the shorter runs of deep cells,
-          with a cosine decay; a constant 0.001.
-        - `batch_size`: `None` for a tenth of the cells, from 32 to 128; 100.
-        - `epochs`: `None` to follow the number and depth of the cells, and stop early; 50.
-        - `max_cells`: above this many cells, training uses a sample that keeps rare ones. 20,000, or
-          fewer if cells have over 2,500 genes each.
-        - `holdout`: `"molecules"`, `"entries"`, or `"auto"` for molecules if the counts look like UMIs.
+    See Also
+    --------
+    PROTRAIT : The model of scATAC-seq counts.
+    protrait.tl.cluster, protrait.tl.classify
+
+    References
+    ----------
+    Pandey and Onkara, Deep Generative Autoencoder Network (DGAN), https://github.com/dikshap11/DGAN.
 
     Examples
     --------
@@ -93,7 +113,7 @@ class DGAN(CountModel):
         super().__init__(adata, preset=preset, seed=seed, options=locals())
 
     def _build_module(self) -> DGANModule:
-        return DGANModule(self.config, self.schema.batch.n_categories)
+        return {"nb": DGANModule, "bernoulli": PaperModule}[self.config.likelihood](self.config)
 
     @classmethod
     def setup_anndata(
@@ -121,6 +141,14 @@ class DGAN(CountModel):
         allow_fractional
             Admit estimated, fractional counts. Normalised values are never right.
 
+        Returns
+        -------
+        None. Writes scvi-tools' keys to `uns`, and the batch codes to `obs["_protrait_batch"]`.
+
+        See Also
+        --------
+        setup_mudata
+
         Examples
         --------
         >>> pt.DGAN.setup_anndata(adata, layer="counts", batch_key="donor")
@@ -142,7 +170,20 @@ class DGAN(CountModel):
     ) -> None:
         """Do as :meth:`setup_anndata` for the modality `mod`, paired or not.
 
-        `batch_key` may be a column of the modality or of the MuData.
+        Parameters
+        ----------
+        mdata, mod
+            The MuData, and the name of its genes.
+        layer, batch_key, mask_layer, allow_fractional
+            As for :meth:`setup_anndata`. `batch_key` may be a column of the modality or of the MuData.
+
+        Returns
+        -------
+        None.
+
+        See Also
+        --------
+        setup_anndata
 
         Examples
         --------
@@ -182,21 +223,29 @@ class DGAN(CountModel):
         **trainer_kwargs
             For :class:`lightning.Trainer`, such as `max_time` or `enable_progress_bar`.
 
+        Returns
+        -------
+        None. If training fails, the model stays as it was.
+
+        See Also
+        --------
+        evaluate, history
+
         Examples
         --------
         >>> model.train(cells=adata.obs_names[::2])
         """
         options = {"accelerator": accelerator, "devices": devices, "checkpoint_dir": checkpoint_dir}
         with self._training(max_epochs, **options, **trainer_kwargs) as run:
-            sample = self._sample(self._training_rows(cells))
-            with seeded(self.seed):
-                job = DGANJob(self.module, sample, max_epochs=max_epochs, seed=self.seed)
-            run(job.plan, zlib.crc32(sample.counts.data))
-            has_gained = job.finish()
-        self._report(has_gained, n_cells=len(job.cells))
+            counts, rows = self._counts(None), self._training_rows(cells)
+            self._require_every_batch(counts.design.batches, rows)
+            score = train_module(
+                self.module, counts, rows=rows, max_epochs=max_epochs, seed=self.seed, run=run
+            )
+        self._report(score)
 
     def get_latent_representation(self, adata: Data | None = None) -> np.ndarray:
-        """Return each cell's posterior mean, as an array of cells x latent dimensions.
+        """Return each cell's posterior mean.
 
         Under the default preset, the dimensions are ordered and weighted by their effect on expression.
 
@@ -204,6 +253,14 @@ class DGAN(CountModel):
         ----------
         adata
             Any cells with the model's genes; by default, the model's own.
+
+        Returns
+        -------
+        A float32 array of cells x latent dimensions, in the order of `adata`.
+
+        See Also
+        --------
+        get_denoised, protrait.tl.cluster
 
         Examples
         --------
@@ -250,6 +307,10 @@ class DGAN(CountModel):
         Returns
         -------
         A float32 array of cells x genes in the order of `adata`, a DataFrame of groups x genes, or `out`.
+
+        See Also
+        --------
+        evaluate, get_latent_representation
 
         Examples
         --------
@@ -300,6 +361,10 @@ class DGAN(CountModel):
         `structured`, which is false for genes that do not follow the model. `attrs["held_out"]` is
         `"molecules"` or `"entries"`.
 
+        See Also
+        --------
+        get_denoised, history
+
         Examples
         --------
         >>> model.evaluate(per_gene=True).nlargest(10, "bits_over_shrinkage")
@@ -308,13 +373,12 @@ class DGAN(CountModel):
         module = self.module
         n_held, shrinkage, model = module.gene_scores.double().cpu().numpy()
         if per_gene:
-            modelled = module.gene_models.structured if self.config.models_counts else module.inputs.genes
             divisor = np.where(n_held > 0, n_held, np.nan)
             columns = {
                 "bits": model / divisor,
                 "bits_over_shrinkage": (model - shrinkage) / divisor,
                 "n_held_out": n_held,
-                "structured": np.isin(np.arange(len(n_held)), modelled.cpu().numpy()),
+                "structured": np.isin(np.arange(len(n_held)), module.structured_genes.cpu().numpy()),
             }
             table = pd.DataFrame(columns, index=self.modality.features)
         else:
@@ -344,46 +408,25 @@ class DGAN(CountModel):
             cells = cells.reindex(names)
         return np.flatnonzero(cells)
 
-    def _sample(self, rows: np.ndarray) -> Chunk:
-        counts = self._counts(None)
-        if untrained := sorted(
-            set(np.unique(counts.design.batches)) - set(np.unique(counts.design.batches[rows]))
-        ):
-            name = (
-                f"batch {self.schema.batch.categories[untrained[0]]!r}"
-                if self.schema.batch.categories
-                else "the data"
-            )
+    def _require_every_batch(self, batches: np.ndarray, rows: np.ndarray) -> None:
+        if len(untrained := np.setdiff1d(batches, batches[rows])):
+            batch = self.schema.batch
+            name = "the data" if batch.key is None else f"batch {batch.categories[untrained[0]]!r}"
             raise ValueError(f"`cells` holds no cell of {name}; training needs some from every batch.")
-        sample = sample_cells(counts, rows, self.config.max_cells, np.random.default_rng(self.seed))
-        if len(sample) < 2:
-            raise ValueError(f"Training needs at least 2 cells with counts, got {len(sample)}.")
-        return sample
 
     def _batch_code(self, name: Any) -> int:
-        if not (self.schema.batch.categories and self.config.models_counts):
-            raise ValueError("`transform_batch` needs a `batch_key` at setup, and the default likelihood.")
+        if self.schema.batch.key is None:
+            raise ValueError("`transform_batch` needs a `batch_key` at setup.")
         return int(self.schema.batch.codes([name])[0])
 
-    def _report(self, has_gained: bool, *, n_cells: int) -> None:
+    def _report(self, score: Score) -> None:
         scores = self.evaluate()
-        bits, lead = scores.loc["dgan", ["bits", "bits_over_shrinkage"]]
-        if not has_gained:
-            outcome = (
-                "so `get_denoised` returns that baseline"
-                if self.config.models_counts
-                else f"{lead:+.3f} bits"
-            )
+        (bits, lead), unit = scores.loc["dgan", ["bits", "bits_over_shrinkage"]], scores.attrs["held_out"]
+        if not score.beats_baseline:
+            outcome = f"{lead:+.3f} bits" if lead else "so `get_denoised` returns that baseline"
             warnings.warn(
-                f"On held-out {scores.attrs['held_out']}, DGAN is no better than shrinking the counts "
-                f"towards their gene means, {outcome}.",
-                UserWarning,
+                f"On held-out {unit}, DGAN is no better than shrinking the counts towards their gene means, "
+                f"{outcome}.",
                 stacklevel=3,
             )
-        logger.info(
-            "Trained on %s cells. Held-out %s gain %.3f bits over gene means, and %.3f over shrinkage.",
-            f"{n_cells:,}",
-            scores.attrs["held_out"],
-            bits,
-            lead,
-        )
+        logger.info("Held-out %s gain %.3f bits over gene means, and %.3f over shrinkage.", unit, bits, lead)

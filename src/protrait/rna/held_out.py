@@ -4,24 +4,19 @@ import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
 from protrait.data.counts import Chunk
-from protrait.rna.cell_sample import gene_shares
-from protrait.rna.vae.inputs import cell_depths, stored_entries
+from protrait.rna.totals import gene_shares, library_sizes, n_measured
+from protrait.stats.held_out import multinomial_bits
 
 # UMI counts come to between 1 and 1.5 by the estimate below.
 _AMPLIFIED_FROM = 1.75
-_MIN_GENES = 10
-_CELLS_INSPECTED = 2000
-# Predictions are mixed with this much of the gene means, so that one zero cannot decide a score.
-_FLOOR = 1e-3
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HiddenCounts:
     """Counts that the model never sees, as cells x genes.
 
     `entries` marks the hidden entries, zeros too, if whole ones were. `missing` ones were never measured.
@@ -31,37 +26,28 @@ class HeldOut:
     entries: sparse.csr_matrix | None = None
     missing: sparse.csr_matrix | None = None
 
-    def __getitem__(self, key: object) -> "HeldOut":
-        return HeldOut(*(None if part is None else part[key] for part in vars(self).values()))  # type: ignore[arg-type]
+    def __getitem__(self, key: object) -> "HiddenCounts":
+        return HiddenCounts(*(None if part is None else part[key] for part in vars(self).values()))  # type: ignore[arg-type]
 
-    def bits(self, predicted: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the log2 multinomial likelihood ratio against the gene `means`, by gene and by cell.
-
-        `predicted` is genes x cells, at any depth.
-        """
-        genes, cells, counts = stored_entries(self.counts, predicted.device)
-        n_held = counts.new_zeros(predicted.shape[1]).index_add_(0, cells, counts)
-
-        def normalised(matrix: Tensor) -> tuple[Tensor, Tensor]:
-            """Return the shares at the held-out counts, and how many counts each gene should get."""
-            scales = 1 / matrix.sum(dim=0).clamp(min=1e-30)
-            return matrix[genes, cells] * scales[cells], matrix @ (n_held * scales)
-
-        if (scored := self._scored()) is None:
-            base, base_totals = means[genes] / means.sum(), means * (n_held.sum() / means.sum())
-        else:
-            mask = torch.from_numpy(scored).to(predicted.device).T
-            predicted, (base, base_totals) = predicted * mask, normalised(means[:, None] * mask)
-        shares, totals = normalised(predicted)
-        gains = counts * (shares.lerp(base, _FLOOR) / base).log2()
-        by_gene = (base_totals - totals) * ((1 - _FLOOR) / np.log(2))
-        return by_gene.index_add_(0, genes, gains), torch.zeros_like(n_held).index_add_(0, cells, gains)
-
-    def _scored(self) -> np.ndarray | None:
-        """Return where held-out counts could have fallen, unless that is everywhere."""
+    def bits(self, predicted: Tensor, gene_means: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the gain of cells x genes of predictions over the gene means, by cell and by gene."""
         if self.entries is not None:
-            return self.entries.toarray()
-        return None if self.missing is None else ~self.missing.toarray()
+            eligible = self.entries.toarray()
+        else:
+            eligible = None if self.missing is None else ~self.missing.toarray()
+        return multinomial_bits(self.counts, predicted, gene_means, eligible)
+
+
+def choose_holdout(holdout: str, cells: Chunk, inspected: np.ndarray) -> tuple[bool, float]:
+    """Return whether to hide whole entries, and the reads per molecule of the `inspected` cells.
+
+    Reads are never split, because one molecule's would fall on both sides.
+    """
+    is_fractional = bool((cells.counts.data != np.rint(cells.counts.data)).any())
+    if is_fractional and holdout == "molecules":
+        raise ValueError("Fractional counts cannot be split into molecules; pass `holdout='entries'`.")
+    unit = 1.0 if holdout == "molecules" else reads_per_molecule(cells[inspected])
+    return holdout == "entries" or is_fractional or unit > 1, unit
 
 
 def reads_per_molecule(cells: Chunk) -> float:
@@ -70,14 +56,12 @@ def reads_per_molecule(cells: Chunk) -> float:
     Amplification raises a gene's mean above what its zeros imply, and its variance above its mean.
     Biology does both too, but not for nearly all genes, so the lowest quantiles are used.
     """
-    cells = cells[:: len(cells) // _CELLS_INSPECTED + 1]
     counts, shares = cells.counts, gene_shares(cells)
-    depth, n_genes = cell_depths(cells, shares), counts.shape[1]
-    n_observed = np.full(n_genes, len(depth)) - (0 if cells.missing is None else cells.missing.getnnz(axis=0))
+    depth, n_observed, n_genes = library_sizes(cells, shares), n_measured(cells), len(shares)
     n_detected = counts.getnnz(axis=0)
     usable = n_detected >= 5
     sparse_genes = usable & (n_detected < 0.9 * n_observed)
-    if sparse_genes.sum() < _MIN_GENES:
+    if not sparse_genes.any():
         return 1.0
     totals = np.bincount(counts.indices, counts.data, n_genes)
     squares = np.bincount(counts.indices, counts.data**2 / np.repeat(depth, np.diff(counts.indptr)), n_genes)
@@ -87,7 +71,7 @@ def reads_per_molecule(cells: Chunk) -> float:
     return float(estimate) if estimate >= _AMPLIFIED_FROM else 1.0
 
 
-def hold_out(cells: Chunk, shares: np.ndarray, *, entries: bool, seed: int) -> tuple[Chunk, HeldOut]:
+def hold_out(cells: Chunk, shares: np.ndarray, *, entries: bool, seed: int) -> tuple[Chunk, HiddenCounts]:
     """Split off a share of each cell's molecules or, if `entries`, of its measured entries.
 
     A cell's own counts seed its draw, so it is split alike in any order and in any company.
@@ -109,7 +93,7 @@ def hold_out(cells: Chunk, shares: np.ndarray, *, entries: bool, seed: int) -> t
     parts = np.concatenate(values), np.concatenate(columns), n_held.cumsum()
     held = sparse.csr_matrix(parts, counts.shape, dtype=bool if entries else np.float32)
     if not entries:
-        return replace(cells, counts=counts - held), HeldOut(held, missing=cells.missing)
+        return replace(cells, counts=counts - held), HiddenCounts(held, missing=cells.missing)
     hidden, missing = (held, held) if cells.missing is None else (held > cells.missing, held + cells.missing)
     held = counts.multiply(hidden).tocsr()
-    return replace(cells, counts=counts - held, missing=missing), HeldOut(held, hidden)
+    return replace(cells, counts=counts - held, missing=missing), HiddenCounts(held, hidden)

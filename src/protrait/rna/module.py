@@ -1,4 +1,4 @@
-"""DGAN's whole state: inputs, VAE, gene models and held-out scores."""
+"""DGAN's options, and its whole state: inputs, VAE, gene models and held-out scores."""
 
 import json
 import math
@@ -11,11 +11,16 @@ from torch import Tensor
 from protrait._arguments import require_count
 from protrait.data.counts import Chunk
 from protrait.engine.fitted import FittedModule
+from protrait.rna.genes.fit import GeneFit
 from protrait.rna.genes.models import GeneModels
+from protrait.rna.negative_binomial import LogGammas, moment_dispersion, summed_loss
 from protrait.rna.vae.inputs import EncoderCells, GeneInputs
-from protrait.rna.vae.network import VAE, Architecture
+from protrait.rna.vae.network import VAE, VAESizes
 
-N_FOLDS = 8
+# Of the Gaussian prior on loadings and batch effects, which would otherwise fit rare genes' noise.
+_PRECISION = 100.0
+# Weights in full proportion to effect would drown the directions that set only a few cells apart.
+_WEIGHT_POWER = 0.75
 
 
 @dataclass(frozen=True)
@@ -54,32 +59,11 @@ class DGANConfig:
         if not 0 <= self.input_dropout < 1:
             raise ValueError(f"`input_dropout` must lie in [0, 1), got {self.input_dropout}.")
 
-    @property
-    def models_counts(self) -> bool:
-        """Whether the likelihood is of counts, and not of the paper's scaled logs."""
-        return self.likelihood == "nb"
-
-
-PAPER = DGANConfig(
-    likelihood="bernoulli",
-    n_genes=1000,
-    n_latent=500,
-    n_hidden=1000,
-    n_pcs=0,
-    n_factors=0,
-    n_components=0,
-    activation="tanh",
-    input_dropout=0.0,
-    learning_rate=1e-3,
-    anneal=False,
-    batch_size=100,
-    epochs=50,
-)
-
 
 class DGANModule(FittedModule):
     """The VAE's sizes follow the data, so it is built when training starts or a state is loaded."""
 
+    inputs_class = GeneInputs
     vae: VAE
     dispersion: Tensor
     embedding_axes: Tensor
@@ -87,20 +71,12 @@ class DGANModule(FittedModule):
     standard_errors: Tensor
     holds_out_entries: Tensor
 
-    def __init__(self, config: DGANConfig, n_batches: int) -> None:
-        super().__init__(
-            "dispersion",
-            "embedding_axes",
-            "gene_scores",
-            "standard_errors",
-            "holds_out_entries",
-            "architecture",
-        )
-        self.config = config
-        self.inputs = GeneInputs(n_batches, covariates=config.models_counts)
-        self.gene_models = GeneModels()
+    def __init__(self, config: DGANConfig) -> None:
+        scores = "gene_scores", "standard_errors", "holds_out_entries"
+        super().__init__("architecture", "dispersion", "embedding_axes", *scores)
+        self.config, self.inputs, self.gene_models = config, self.inputs_class(), GeneModels()
 
-    def build(self, sizes: Architecture) -> None:
+    def build(self, sizes: VAESizes) -> None:
         """Make an untrained VAE."""
         self.vae = VAE(sizes).to(self.device).train(self.training)
         self.architecture = torch.tensor(list(json.dumps(asdict(sizes)).encode()), dtype=torch.uint8)
@@ -109,48 +85,65 @@ class DGANModule(FittedModule):
         described = bytes(state_dict[prefix + "architecture"].tolist())
         if described and not hasattr(self, "vae"):
             with torch.random.fork_rng(devices=[]):
-                self.build(Architecture(**json.loads(described)))
+                self.build(VAESizes(**json.loads(described)))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     @property
-    def folds(self) -> list[slice]:
-        """The encoder's genes, in consecutive groups."""
-        n_genes = len(self.inputs.genes)
-        return [slice(n_genes * fold // N_FOLDS, n_genes * (fold + 1) // N_FOLDS) for fold in range(N_FOLDS)]
+    def structured_genes(self) -> Tensor:
+        """The genes whose output follows the VAE."""
+        return self.gene_models.structured
 
     def latent(self, cells: Chunk) -> Tensor:
         """Return each cell's posterior mean, on the embedding's axes."""
-        inputs = self.inputs(cells)
-        mean = self.vae.encode(inputs.features, inputs.covariates)[0]
-        return mean @ self.embedding_axes if len(self.embedding_axes) else mean
+        return self.vae.encode(self.inputs(cells))[0] @ self.embedding_axes
 
-    def factors(self, inputs: EncoderCells) -> Tensor:
-        """Return folds x cells x factors. Each gene uses the fold that hides it."""
-        return self.vae.factors_without(self.folds, inputs.features, inputs.covariates)
-
-    def decoded(self, inputs: EncoderCells) -> Tensor:
-        """Return the VAE's own output for the encoder's genes: mean counts, or the paper's scaled logs."""
-        latent = self.vae.encode(inputs.features, inputs.covariates)[0]
-        if self.config.models_counts:
-            return (
-                torch.mm(*self.vae.decoder(latent, inputs.covariates, inputs.depth.log()))
-                .clamp_(max=30)
-                .exp_()
-            )
-        return torch.mm(
-            *self.vae.decoder(latent, inputs.covariates, torch.zeros_like(inputs.depth))
-        ).sigmoid_()
+    def decoded(self, data: EncoderCells) -> Tensor:
+        """Return the VAE's own mean counts for the encoder's genes."""
+        log_means = self.vae.decoder(self.vae.encode(data)[0], data.covariates, data.depth.log())
+        return log_means.clamp_(max=30).exp_()
 
     def denoise(self, cells: Chunk, transform_batch: int | None = None) -> Tensor:
         """Return expected counts, genes x cells."""
-        inputs, unit = self.inputs(cells), self.inputs.reads_per_molecule
-        if self.config.models_counts:
-            return self.gene_models(cells, inputs.depth, self.factors(inputs), unit, transform_batch).mul_(
-                unit
-            )
-        counts = self.inputs.dense(cells.counts.T)
-        if cells.missing is not None:
-            means = torch.outer(self.inputs.shares, inputs.depth * unit)
-            counts = torch.where(self.inputs.dense(cells.missing.T), means, counts)
-        counts[self.inputs.genes] = self.inputs.counts_from(self.decoded(inputs), cells).T * unit
-        return counts
+        data, unit = self.inputs(cells), self.inputs.reads_per_molecule
+        return self.gene_models(cells, data.depth, self.vae.factors_by_fold(data), unit, transform_batch)
+
+    def start_decoder(self, data: EncoderCells) -> None:
+        """Start from the gene means, and half a Poisson Newton step along each latent dimension."""
+        decoder, shares = self.vae.decoder, self.inputs.shares[self.inputs.genes]
+        self.dispersion = torch.ones_like(shares)
+        decoder.levels.copy_(shares.log())
+        decoder.loadings.zero_()
+        if decoder.narrow is not None:
+            latent = data.features @ (self.vae.encoder.axes.T @ self.vae.encoder.skip)
+            mean = data.masked(torch.outer(data.depth, shares))
+            slopes = (latent.T @ data.counts - latent.T @ mean) / (mean.sum(dim=0) + 20)
+            decoder.loadings[: len(slopes)] = slopes.clamp(-1, 1) / 2
+
+    def decoder_loss(self, data: EncoderCells, latent: Tensor, share: float) -> Tensor:
+        """Return minus the log likelihood of this `share` of the cells, and that share of the prior's."""
+        decoder = self.vae.decoder
+        logits = decoder(latent, data.covariates, data.depth.log(), self.dispersion.log())
+        # The first effect is that of depth, which all cells inform.
+        weights = torch.cat([decoder.loadings, decoder.covariate_effects[1:]]).view(-1)
+        penalty = weights.dot(weights) * (share * _PRECISION / 2)
+        return summed_loss(logits, data.counts, self.dispersion, data.observed) + penalty
+
+    def constant_loss(self, log_gammas: LogGammas) -> float:
+        """Return what `decoder_loss` leaves out, so that epochs can be compared."""
+        return log_gammas.total(self.dispersion)
+
+    def fit_dispersions(self, data: EncoderCells, decoded: Tensor) -> None:
+        """Update the dispersions that `decoder_loss` uses."""
+        self.dispersion.copy_(moment_dispersion(data.counts.T, data.masked(decoded).T))
+
+    def fit_outputs(self, data: EncoderCells, genes: GeneFit) -> None:
+        """Fit every gene to the trained VAE, and weight the latent directions by their effect on expression.
+
+        The VAE spreads every dimension alike, so one that hardly matters would blur the neighbours.
+        """
+        self.gene_models = genes.with_structure(self.vae, data)
+        latent, decoder = self.vae.encode(data)[0], self.vae.decoder
+        effects = torch.linalg.pinv(latent - latent.mean(dim=0)) @ decoder.factors(latent) @ decoder.loadings
+        squares, axes = torch.linalg.eigh(effects @ effects.T)
+        sizes = (squares / squares[-1].clamp(min=1e-20)).clamp(min=1e-8).sqrt()
+        self.embedding_axes = (axes * sizes**_WEIGHT_POWER).flip(1)

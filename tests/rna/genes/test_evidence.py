@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from protrait.data.design import Design
 from protrait.rna.genes.evidence import (
     Batches,
     GeneBlock,
-    batch_evidence,
+    differs_by_batch,
     directions_to_test,
-    structure_evidence,
+    discoveries,
     structure_p_values,
 )
 
@@ -21,10 +22,10 @@ def evidence(draw):
     factors[:6, 1] += 20
     depth, batches = np.exp(0.5 * factors[:, 0]), np.arange(N_CELLS) % 3
     counts = draw(rng, np.geomspace(0.02, 20, N_GENES)[:, None], depth, factors, batches)
-    members = Batches(torch.tensor(batches), 3)
+    members = Batches(Design.of_batches(batches, 3), "cpu")
     block = GeneBlock(torch.tensor(counts).float(), torch.tensor(depth).float()[None], members)
     p_values = structure_p_values(block, directions_to_test(torch.tensor(factors).float(), members))
-    return p_values, batch_evidence(block)
+    return p_values, differs_by_batch(block)
 
 
 @pytest.mark.parametrize("shape", [1e6, 1, 0.1])
@@ -35,14 +36,14 @@ def test_null_genes_seldom_pass(shape, depth_power):
             level * depth**depth_power * rng.gamma(shape, 1 / shape, (N_GENES, N_CELLS))
         )
     )
-    assert (p_values < 0.02).float().mean() < 0.04 and (batch > 0).float().mean() < 0.01
+    assert (p_values < 0.02).float().mean() < 0.04 and batch.float().mean() < 0.01
 
 
-@pytest.mark.parametrize("n_batches", [1, 3, 50])
+@pytest.mark.parametrize("n_batches", [1, 50])
 def test_batch_sums_and_spreads_match_loops(n_batches):
     torch.manual_seed(0)
     codes, values = torch.randint(n_batches, (80,)), torch.randn(4, 80)
-    batches = Batches(codes, n_batches)
+    batches = Batches(Design.of_batches(codes.numpy(), n_batches), "cpu")
     expected = torch.stack([values[:, codes == batch].sum(1) for batch in range(n_batches)], dim=1)
     torch.testing.assert_close(batches.sums(values), expected)
     torch.testing.assert_close(batches.spread(expected).expand(4, 80), expected[:, codes])
@@ -52,11 +53,11 @@ def test_real_effects_pass_their_own_test_only():
     p_values, batch = evidence(
         lambda rng, level, depth, factors, _: rng.poisson(level * depth * np.exp(0.5 * factors[:, 2]))
     )
-    assert structure_evidence(p_values, N_GENES)[N_GENES // 2 :].min() == 1 and batch.mean() < 0.01
+    assert discoveries(p_values)[N_GENES // 2 :].all() and batch.float().mean() < 0.01
     p_values, batch = evidence(
         lambda rng, level, depth, _, batches: rng.poisson(level * depth * (1 + batches))
     )
-    assert batch[N_GENES // 2 :].min() == 1 and structure_evidence(p_values, N_GENES).mean() < 0.02
+    assert batch[N_GENES // 2 :].all() and discoveries(p_values).float().mean() < 0.02
 
 
 def test_a_few_real_genes_are_not_outnumbered_by_false_ones():
@@ -66,5 +67,5 @@ def test_a_few_real_genes_are_not_outnumbered_by_false_ones():
             level * depth * np.exp(0.5 * np.outer(is_real, factors[:, 2]))
         )
     )
-    structure = structure_evidence(p_values, N_GENES)
-    assert structure[is_real].min() == 1 and structure[~is_real].count_nonzero() <= 2
+    structure = discoveries(p_values)
+    assert structure[is_real].all() and structure[~is_real].count_nonzero() <= 2

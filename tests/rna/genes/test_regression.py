@@ -1,6 +1,7 @@
 import numpy as np
 import torch
 
+from protrait.data.design import Design
 from protrait.rna.genes.evidence import Batches, GeneBlock
 from protrait.rna.genes.regression import GeneRegression
 
@@ -14,14 +15,16 @@ def test_recovers_loadings_and_batch_levels_that_are_confounded():
     means = exposure * np.exp(loadings @ factors.T + log_shares[:, batches])
     counts = rng.poisson(rng.gamma(5, means / 5))
     block = GeneBlock(
-        torch.tensor(counts).float(), torch.tensor(exposure).float(), Batches(torch.tensor(batches), 3)
+        torch.tensor(counts).float(),
+        torch.tensor(exposure).float(),
+        Batches(Design.of_batches(batches, 3), "cpu"),
     )
     start = (block.counts.sum(1) / block.exposure.sum(1)).log()
-    regression, free = GeneRegression(torch.tensor(factors).float()), torch.ones(20)
+    regression, by_batch = GeneRegression(torch.tensor(factors).float()), torch.ones(20, dtype=torch.bool)
 
-    found_loadings, found_shares, _ = regression.fit(block, start, free, free)
+    found_loadings, found_shares, _ = regression.fit(block, start, by_batch)
     np.testing.assert_allclose(found_loadings, loadings, atol=0.06)
     np.testing.assert_allclose(found_shares, log_shares, atol=0.12)
 
-    found_loadings, found_shares, _ = regression.fit(block, start, 0 * free, 0 * free)
-    assert found_loadings.abs().max() < 1e-3 and found_shares.std(dim=1).max() < 1e-3
+    _, found_shares, _ = regression.fit(block, start, ~by_batch)
+    assert found_shares.std(dim=1).max() < 1e-3

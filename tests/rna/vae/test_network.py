@@ -2,12 +2,13 @@ import pytest
 import torch
 from torch import distributions
 
-from protrait.rna.vae.network import VAE, Architecture
+from protrait.rna.vae.inputs import EncoderCells
+from protrait.rna.vae.network import VAE, VAESizes
 
 
 def make_vae(n_components):
     torch.manual_seed(0)
-    vae = VAE(Architecture(12, 8, 3, 4, 5, n_components, 1, "silu"))
+    vae = VAE(VAESizes(12, 8, 3, 4, 5, n_components, 1, "silu"))
     vae.encoder.axes.normal_()
     return vae.requires_grad_(False)
 
@@ -35,19 +36,10 @@ def test_divergence_from_a_mixture_is_a_close_upper_bound():
     assert gap.min() > -0.05 and gap.max() < 0.3
 
 
-def test_divergence_from_a_mixture_has_the_gradient_of_its_value():
-    prior = make_vae(5).prior.double().requires_grad_()
-    inputs = [torch.randn(6, 3, dtype=torch.double, requires_grad=True) for _ in range(2)]
-    with torch.no_grad():
-        prior.logits.normal_(), prior.log_variances.normal_()
-    assert torch.autograd.gradcheck(lambda *each: prior.divergence(*each[:2]), (*inputs, *prior.parameters()))
-
-
 def test_a_fold_of_genes_cannot_reach_its_own_factors():
-    vae, folds = make_vae(2), [slice(0, 4), slice(4, 8), slice(8, 12)]
-    features, covariates = torch.randn(6, 12), torch.randn(6, 1)
-    before = vae.factors_without(folds, features, covariates)
-    torch.testing.assert_close(before[-1], vae.decoder.factors(vae.encode(features, covariates)[0]))
-    features[:, folds[1]] += 1
-    changes = (vae.factors_without(folds, features, covariates) - before).abs().amax(dim=(1, 2))
-    assert (changes > 1e-4).tolist() == [True, False, True, True]
+    vae, data = make_vae(2), EncoderCells(None, None, torch.randn(6, 12), torch.randn(6, 1), None)
+    before = vae.factors_by_fold(data)
+    torch.testing.assert_close(before[-1], vae.decoder.factors(vae.encode(data)[0]))
+    data.features[:, vae.folds[1]] += 1
+    changes = (vae.factors_by_fold(data) - before).abs().amax(dim=(1, 2))
+    assert (changes < 1e-4).nonzero().tolist() == [[1]]

@@ -2,39 +2,32 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from scipy import special
+from scipy import special, stats
 from torch import Tensor
 
+from protrait.data.design import Design
 from protrait.rna.negative_binomial import moment_dispersion
 
-# A gene's effects fade in below this p-value, and are free from a tenth of it.
-_FLAT_ABOVE = 0.02
-_FALSE_DISCOVERY_RATE = 0.05
-_TESTED_RANKS = (2, 4, 8, 16, 32)
-# The nested tests overlap, so they count as fewer.
-_EFFECTIVE_TESTS = 2
+# A null gene that passes correlates strongly with real ones, so this is stricter than the customary 5%.
+_SIGNIFICANCE = 0.02
 # A false batch offset correlates with every true one, so batches need stronger evidence.
-_BATCH_CAUTION = 20
-_STEADY_NATS = 2.0
-# Up to here, a product with a one-hot matrix is quicker than a scatter.
-_FEW_BATCHES = 32
+_BATCH_SIGNIFICANCE = 3e-4
 
 
 class Batches:
     """Sums the columns of cells by batch, and spreads batches' values back over their cells."""
 
-    def __init__(self, codes: Tensor, n_batches: int) -> None:
-        self.codes, self.count = codes, n_batches
-        self.sizes = codes.bincount(minlength=n_batches)
-        self.cells = codes.argsort(stable=True).split(self.sizes.tolist())
-        is_few = n_batches <= _FEW_BATCHES
-        self._members = torch.nn.functional.one_hot(codes, n_batches).float() if is_few else None
+    def __init__(self, design: Design, device: torch.device) -> None:
+        self.codes, self.count = torch.as_tensor(design.batches, device=device), design.n_batches
+        self.sizes = self.codes.bincount(minlength=self.count)
+        self.cells = self.codes.argsort(stable=True).split(self.sizes.tolist())
 
     def sums(self, values: Tensor) -> Tensor:
         """Turn rows x cells into rows x batches."""
-        if self._members is not None:
-            return values @ self._members
+        if self.count == 1:
+            return values.sum(dim=1, keepdim=True)
         return values.new_zeros(len(values), self.count).index_add_(1, self.codes, values)
 
     def means(self, values: Tensor) -> Tensor:
@@ -80,34 +73,30 @@ def structure_p_values(block: GeneBlock, directions: Tensor) -> Tensor:
     shuffled gene's do. Cell types differ in depth, so either alone mistakes the other for structure.
     """
     p_values = _score_test(block, block.exposure, directions)
-    suspects = (p_values < _FLAT_ABOVE).nonzero()[:, 0]
+    suspects = (p_values < _SIGNIFICANCE).nonzero()[:, 0]
     rest = block[suspects]
     p_values[suspects] = p_values[suspects].maximum(_score_test(rest, rest.exposure.sign(), directions))
     return p_values
 
 
-def structure_evidence(p_values: Tensor, n_tested: int) -> Tensor:
-    """Return 0 for genes with no sign of structure, 1 for clear ones, or a value between.
-
-    Where few genes have any, the bar rises (Benjamini and Hochberg), or most that pass would be noise.
-    """
-    bars = torch.arange(1, len(p_values) + 1).to(p_values) * (_FALSE_DISCOVERY_RATE / max(n_tested, 1))
-    passed = bars * (p_values.sort().values <= bars)
-    return _fade(p_values, float(passed.max().clamp(min=bars[0]).clamp(max=_FLAT_ABOVE)))
+def discoveries(p_values: Tensor) -> Tensor:
+    """Return which genes pass, with the significance level as the false discovery rate."""
+    adjusted = stats.false_discovery_control(p_values.nan_to_num(1).clamp(max=1).cpu().numpy())
+    return torch.from_numpy(adjusted < _SIGNIFICANCE).to(p_values.device)
 
 
-def batch_evidence(block: GeneBlock) -> Tensor:
-    """Return the evidence for differences among batches, from Pearson's statistic under overdispersion."""
+def differs_by_batch(block: GeneBlock) -> Tensor:
+    """Return whether each gene differs among batches, by Pearson's statistic under overdispersion."""
     exposures = block.batches.sums(block.exposure)
     if exposures.shape[1] == 1:
-        return torch.zeros_like(block.counts[:, 0])
+        return torch.zeros_like(block.counts[:, 0], dtype=torch.bool)
     shares = block.counts.sum(dim=1, keepdim=True) / exposures.sum(dim=1, keepdim=True).clamp(min=1e-9)
     within = block.batch_means(block.exposure)
     inflation = (block.counts - within).square_().sum(dim=1) / within.sum(dim=1).clamp(min=1e-9)
     expected = shares * exposures
     statistic = ((block.batches.sums(block.counts) - expected).square() / expected.clamp(min=0.5)).sum(dim=1)
     freedom = ((exposures > 0).sum(dim=1) - 1).clamp(min=1)
-    return _fade(_BATCH_CAUTION * _chi_square_tail(statistic / inflation.clamp(min=1), freedom))
+    return _chi_square_tail(statistic / inflation.clamp(min=1), freedom) < _BATCH_SIGNIFICANCE
 
 
 def ignores_depth(block: GeneBlock) -> Tensor:
@@ -115,7 +104,12 @@ def ignores_depth(block: GeneBlock) -> Tensor:
     following, constant = block.batch_means(block.exposure), block.batch_means(block.exposure.sign())
     log_ratios = ((constant + 1e-20) / (following + 1e-20)).log_()
     inflation = (block.counts - constant).square_().sum(dim=1) / constant.sum(dim=1).clamp(min=1e-9)
-    return log_ratios.mul_(block.counts).sum(dim=1) > _STEADY_NATS * inflation.clamp(min=1)
+    return is_significant(log_ratios.mul_(block.counts).sum(dim=1) / inflation.clamp(min=1))
+
+
+def is_significant(log_likelihood_ratios: Tensor) -> Tensor:
+    """Return which gains justify one more parameter (Wilks)."""
+    return 2 * log_likelihood_ratios > special.chdtri(1, _SIGNIFICANCE)
 
 
 def _score_test(block: GeneBlock, exposure: Tensor, directions: Tensor) -> Tensor:
@@ -129,13 +123,10 @@ def _score_test(block: GeneBlock, exposure: Tensor, directions: Tensor) -> Tenso
     # Half the variance is the model's and half is observed, so that one outlying count proves nothing.
     variance = squares.addcmul_(variance, inflation[:, None]) @ directions.square() / 2
     statistics = (scores.square() / variance.clamp(min=1e-20)).cumsum(dim=1)
-    ranks = torch.tensor(_TESTED_RANKS, device=scores.device).clamp(max=directions.shape[1])
-    return _EFFECTIVE_TESTS * _chi_square_tail(statistics[:, ranks - 1], ranks).amin(dim=1)
+    # A gene may follow few directions or many, so this is the harmonic mean p of all, half, a quarter...
+    ranks = directions.shape[1] >> np.arange(directions.shape[1].bit_length())
+    return 1 / _chi_square_tail(statistics[:, ranks - 1], torch.from_numpy(ranks)).reciprocal().mean(dim=1)
 
 
 def _chi_square_tail(statistic: Tensor, freedom: Tensor) -> Tensor:
     return torch.from_numpy(special.chdtrc(freedom.cpu().numpy(), statistic.cpu().numpy())).to(statistic)
-
-
-def _fade(p_values: Tensor, flat_above: float = _FLAT_ABOVE) -> Tensor:
-    return (flat_above / p_values).log10().clamp(0, 1)

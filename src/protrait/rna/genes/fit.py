@@ -10,74 +10,70 @@ from torch import Tensor
 
 from protrait.data.counts import Chunk
 from protrait.engine.threads import map_threads
-from protrait.rna.cell_sample import gene_shares
 from protrait.rna.genes.evidence import (
     Batches,
     GeneBlock,
-    batch_evidence,
+    differs_by_batch,
     directions_to_test,
+    discoveries,
     ignores_depth,
-    structure_evidence,
+    is_significant,
     structure_p_values,
 )
 from protrait.rna.genes.models import GeneModels
 from protrait.rna.genes.regression import GeneRegression
-from protrait.rna.module import N_FOLDS, DGANModule
 from protrait.rna.negative_binomial import LogGammas, dispersion_likelihoods
-from protrait.rna.vae.axes import factor_basis
+from protrait.rna.totals import BLOCK_VALUES, gene_shares
+from protrait.rna.vae.inputs import EncoderCells, GeneInputs
+from protrait.rna.vae.network import N_FOLDS, VAE
 
-_BLOCK_VALUES = 2**19
-_PSEUDOCOUNT = 5
-# A gene seen in fewer cells has hardly a chance to pass a test, so it does not count as one.
-_TESTABLE_CELLS = 5
+# From almost Poisson to a gene that is seen in a few cells only.
 _DISPERSIONS = torch.logspace(-2.25, 2.25, 10)
-# A gene without structure is taken as Poisson unless overdispersion gains it this many nats.
-_OVERDISPERSED_NATS = 2.7
+# A direction that moves log means by less only costs time.
+_LEAST_EFFECT = 0.01
+# The regressions take memory by the square of their directions.
+_MOST_DIRECTIONS = 48
 
 
-@torch.no_grad()
-def fit_genes(module: DGANModule, cells: Chunk) -> tuple[GeneModels, GeneModels]:
-    """Return the gene models, and the baseline in which no gene has structure."""
-    fit = _GeneFit(module, cells)
-    if not module.config.models_counts:
-        return GeneModels().to(module.device), fit.baseline
-    return fit.with_structure(module.factors(module.inputs(cells))), fit.baseline
+class GeneFit:
+    """Fits the `baseline`, in which no gene has structure, at once, and adds structure to it on request."""
 
-
-class _GeneFit:
-    """Fits the baseline at once, and adds structure to it on request."""
-
-    def __init__(self, module: DGANModule, cells: Chunk) -> None:
-        self.module, self.depth = module, module.inputs.depth(cells)[None]
+    def __init__(self, inputs: GeneInputs, cells: Chunk) -> None:
+        self.inputs, self.depth = inputs, inputs.depth(cells)[None]
         self.counts = cells.counts.T.tocsr()
-        self.counts.data /= float(module.inputs.reads_per_molecule)
+        self.counts.data /= float(inputs.reads_per_molecule)
         self.missing = None if cells.missing is None else cells.missing.T.tocsr()
-        self.batches = Batches(
-            torch.as_tensor(cells.design.batches, device=module.device), module.inputs.n_batches
-        )
-        self.log_share = torch.from_numpy(gene_shares(cells)).to(module.device).log()
+        self.batches = Batches(cells.design, inputs.device)
+        self.log_share = torch.from_numpy(gene_shares(cells)).to(inputs.device).log()
         self.log_gammas = self.log_share.new_zeros(len(self.log_share), len(_DISPERSIONS))
 
-        self.baseline = GeneModels().to(module.device)
+        self.baseline = GeneModels().to(inputs.device)
         self.baseline.log_shares = self.log_share[:, None].repeat(1, self.batches.count)
-        self.batch_evidence = torch.zeros_like(self.log_share)
+        self.by_batch = torch.zeros_like(self.log_share, dtype=torch.bool)
         self.likelihoods = torch.zeros_like(self.log_gammas)
         self._each_block(torch.ones_like(self.log_share, dtype=torch.bool), self._fit_flat)
         self.baseline.dispersion = _dispersions(self.likelihoods + self.log_gammas, self.baseline.structured)
 
-    def with_structure(self, factors: Tensor) -> GeneModels:
+    def with_structure(self, vae: VAE, data: EncoderCells) -> GeneModels:
         """Test each gene against its fold's factors, and regress those that pass on them."""
         model, likelihoods = copy.deepcopy(self.baseline), self.likelihoods.clone()
         model.batch_depths = self.batches.means(self.depth)[0]
-        centre, basis = factor_basis(self.module, factors[-1])
-        folds, factors = _folds(self.module, len(self.log_share)), (factors - centre) @ basis
-        structure = self._structure(folds, factors)
+        factors = vae.factors_by_fold(data)
+        centre = factors[-1].mean(dim=0)
+        basis = _factor_basis(vae.decoder.loadings, factors[-1] - centre)
+        # A gene that the encoder never reads needs no fold to hide it.
+        folds, factors = (
+            torch.full_like(self.log_share, N_FOLDS, dtype=torch.long),
+            (factors - centre) @ basis,
+        )
+        for fold, genes in enumerate(vae.folds):
+            folds[self.inputs.genes[genes]] = fold
+        is_structured = self._test_structure(folds, factors)
         loadings = self.log_share.new_zeros(len(folds), len(basis))
         is_steady = torch.zeros_like(folds, dtype=torch.bool)
 
         def regress(regression: GeneRegression, genes: Tensor, block: GeneBlock) -> None:
-            evidence = structure[genes], self.batch_evidence[genes]
-            weights, log_shares, mean = regression.fit(block, self.log_share[genes], *evidence)
+            weights, log_shares, mean = regression.fit(block, self.log_share[genes], self.by_batch[genes])
             loadings[genes] = weights @ basis.T
             model.log_shares[genes] = log_shares - (loadings[genes] @ centre)[:, None]
             likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
@@ -88,12 +84,10 @@ class _GeneFit:
             levels = model.log_shares[genes].exp() * model.batch_depths
             likelihoods[genes] = _flat_likelihoods(block, levels, block.exposure.sign())
 
-        for fold in folds[structure > 0].unique().tolist():
-            self._each_block(
-                (folds == fold) & (structure > 0), partial(regress, GeneRegression(factors[fold]))
-            )
-        self._each_block(structure == 0, refit_steady)
-        model.structured, model.steady = structure.nonzero()[:, 0], is_steady.nonzero()[:, 0]
+        for fold in folds[is_structured].unique().tolist():
+            self._each_block((folds == fold) & is_structured, partial(regress, GeneRegression(factors[fold])))
+        self._each_block(~is_structured, refit_steady)
+        model.structured, model.steady = is_structured.nonzero()[:, 0], is_steady.nonzero()[:, 0]
         model.folds, model.loadings = folds[model.structured], loadings[model.structured]
         model.dispersion = _dispersions(likelihoods + self.log_gammas, model.structured)
         return model
@@ -101,12 +95,14 @@ class _GeneFit:
     def _fit_flat(self, genes: Tensor, block: GeneBlock) -> None:
         tally = LogGammas(self.counts[genes.cpu().numpy()])
         self.log_gammas[genes] = tally.over_poisson(_DISPERSIONS).to(genes.device)
-        evidence = self.batch_evidence[genes] = batch_evidence(block)
-        self.baseline.log_shares[genes] += _batch_offsets(block, self.log_share[genes], evidence)
+        self.by_batch[genes] = differs_by_batch(block)
+        expected = block.batches.sums(block.exposure) * self.log_share[genes, None].exp()
+        offsets = block.batches.sums(block.counts).log1p() - expected.log1p()
+        self.baseline.log_shares[genes] += self.by_batch[genes, None] * offsets
         levels = self.baseline.log_shares[genes].exp()
         self.likelihoods[genes] = _flat_likelihoods(block, levels, block.exposure)
 
-    def _structure(self, folds: Tensor, factors: Tensor) -> Tensor:
+    def _test_structure(self, folds: Tensor, factors: Tensor) -> Tensor:
         p_values = torch.ones_like(self.log_share)
 
         def test(directions: Tensor, genes: Tensor, block: GeneBlock) -> None:
@@ -114,18 +110,20 @@ class _GeneFit:
 
         for fold in folds.unique().tolist():
             self._each_block(folds == fold, partial(test, directions_to_test(factors[fold], self.batches)))
-        return structure_evidence(p_values, int((self.counts.getnnz(axis=1) >= _TESTABLE_CELLS).sum()))
+        # Genes without counts are no tests, and would only raise the bar for the others.
+        tested = torch.from_numpy(self.counts.getnnz(axis=1) > 0).to(folds.device)
+        return tested.masked_scatter(tested, discoveries(p_values[tested]))
 
     def _each_block(self, is_wanted: Tensor, job: Callable[[Tensor, GeneBlock], None]) -> None:
         """Hand the wanted genes to `job` on all threads, as dense blocks that fit the processor's cache."""
-        inputs, wanted = self.module.inputs, is_wanted.nonzero()[:, 0]
+        inputs, wanted = self.inputs, is_wanted.nonzero()[:, 0]
 
         def run(genes: Tensor) -> None:
             rows = genes.cpu().numpy()
             exposure = self.depth if self.missing is None else self.depth * ~inputs.dense(self.missing[rows])
             job(genes, GeneBlock(inputs.dense(self.counts[rows]), exposure, self.batches))
 
-        n_blocks = max(len(wanted) // max(_BLOCK_VALUES // self.depth.numel(), 32), torch.get_num_threads())
+        n_blocks = max(len(wanted) // max(BLOCK_VALUES // self.depth.numel(), 32), torch.get_num_threads())
         map_threads(run, [genes for genes in wanted.tensor_split(n_blocks) if len(genes)])
 
 
@@ -133,20 +131,13 @@ def _flat_likelihoods(block: GeneBlock, levels: Tensor, exposure: Tensor) -> Ten
     return dispersion_likelihoods(block.counts, block.batches.spread(levels) * exposure, _DISPERSIONS)
 
 
-def _folds(module: DGANModule, n_genes: int) -> Tensor:
-    """Return the fold that hides each gene; a gene that the encoder never reads needs none."""
-    folds = torch.full((n_genes,), N_FOLDS, device=module.device)
-    for fold, genes in enumerate(module.folds):
-        folds[module.inputs.genes[genes]] = fold
-    return folds
-
-
-def _batch_offsets(block: GeneBlock, log_share: Tensor, evidence: Tensor) -> Tensor:
-    expected = block.batches.sums(block.exposure) * log_share.exp()[:, None]
-    return (
-        evidence[:, None]
-        * ((block.batches.sums(block.counts) + _PSEUDOCOUNT) / (expected + _PSEUDOCOUNT)).log()
-    )
+def _factor_basis(loadings: Tensor, factors: Tensor) -> Tensor:
+    """Return the factors' useful directions, scaled so that the `loadings` are about standard normal."""
+    variances, axes = torch.linalg.eigh(loadings @ loadings.T / loadings.shape[1])
+    basis = axes * (variances.clamp(min=0) + 1e-5).sqrt()
+    _, strengths, turn = torch.linalg.svd(factors @ basis, full_matrices=False)
+    n_useful = (strengths > _LEAST_EFFECT * len(factors) ** 0.5).sum()
+    return basis @ turn[: int(n_useful.clamp(1, _MOST_DIRECTIONS))].T
 
 
 def _dispersions(likelihoods: Tensor, structured: Tensor) -> Tensor:
@@ -159,4 +150,5 @@ def _dispersions(likelihoods: Tensor, structured: Tensor) -> Tensor:
     for _ in range(20):
         prior = prior * ((evidence @ prior).reciprocal_() @ evidence) / len(evidence) + 0.01 / len(grid)
     dispersion = (evidence @ (prior * grid.to(prior)) / (evidence @ prior)).exp()
-    return dispersion * (likelihoods.amax(dim=1) > _OVERDISPERSED_NATS).index_fill_(0, structured, True)
+    # A gene without structure is taken as Poisson, and so as flat, unless it is clearly not.
+    return dispersion * is_significant(likelihoods.amax(dim=1)).index_fill_(0, structured, True)

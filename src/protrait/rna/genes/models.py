@@ -1,16 +1,21 @@
 """Each gene's mean and dispersion given the VAE's factors, and the posterior mean that follows."""
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from protrait.data.counts import Chunk
 from protrait.engine.fitted import FittedModule
 from protrait.rna.negative_binomial import surprise
-from protrait.rna.vae.inputs import stored_entries
 
-# A count far beyond its gene's noise is kept as seen: it may mark cells that training never met. That sets
-# in at these many nats, later for Poisson genes so that chance leaves them flat, and is whole after a ramp.
-_OUTLIER_NATS, _POISSON_OUTLIER_NATS, _OUTLIER_RAMP = 6.0, 11.0, 4.0
+# Saved models' output depends on these four numbers.
+# A count this many nats beyond its gene's noise starts to be kept as seen: it may mark an unknown type.
+_OUTLIER_NATS = 6.0
+# The bar for a Poisson gene, which chance passes in about one cell of a million, so that it stays flat.
+POISSON_OUTLIER_NATS = 11.0
+# An outlier is kept whole this many nats later, so that the output does not jump.
+_OUTLIER_RAMP = 4.0
 # Where structured genes hold under half the molecules, they are rescaled by at most this much.
 _MAX_ADJUSTMENT = 0.1
 
@@ -38,19 +43,19 @@ class GeneModels(FittedModule):
     def forward(
         self, cells: Chunk, depth: Tensor, factors: Tensor, unit: Tensor, transform_batch: int | None = None
     ) -> Tensor:
-        """Return the posterior mean, genes x cells, in molecules of `unit` counts each."""
+        """Return the posterior mean, genes x cells. `depth` is in molecules, of `unit` counts each."""
         batches = torch.as_tensor(cells.design.batches, device=self.device)
         expected = self._shares(batches, factors).mul_(depth)
         relative_depth = depth / self.batch_depths[batches].clamp(min=1e-6) if len(self.steady) else depth
         expected[self.steady] /= relative_depth
-        genes, columns, counts = stored_entries(cells.counts, self.device)
+        genes, columns, counts = _stored_entries(cells.counts, self.device)
         places, values = columns.add(genes, alpha=len(depth)), expected.view(-1)
         posterior = _posterior(
             counts.div_(unit), values.index_select(0, places), self.dispersion.index_select(0, genes)
         )
         total = torch.zeros_like(depth).index_add_(0, columns, counts)
         if cells.missing is not None:
-            genes, columns, _ = stored_entries(cells.missing, self.device)
+            genes, columns, _ = _stored_entries(cells.missing, self.device)
             missing = columns.add(genes, alpha=len(depth))
             total.index_add_(0, columns, imputed := values[missing])
             places, posterior = torch.cat([places, missing]), torch.cat([posterior, imputed])
@@ -59,13 +64,10 @@ class GeneModels(FittedModule):
         expected[self.steady] *= relative_depth
         if transform_batch is not None:
             expected.mul_((self.log_shares[:, [transform_batch]] - self.log_shares).exp()[:, batches])
-        return self._summing_to(total.clamp(min=1e-6), expected)
+        return self._summing_to(total.clamp(min=1e-6), expected).mul_(unit)
 
     def _shares(self, batches: Tensor, factors: Tensor) -> Tensor:
-        if self.log_shares.shape[1] == 1:
-            logits = self.log_shares.repeat(1, len(batches))
-        else:
-            logits = self.log_shares.index_select(1, batches)
+        logits = self.log_shares.gather(1, batches.expand(len(self.log_shares), -1))
         for fold in self.folds.unique().tolist():
             members = (self.folds == fold).nonzero()[:, 0]
             logits.index_add_(0, self.structured[members], self.loadings[members] @ factors[fold].T)
@@ -77,10 +79,10 @@ class GeneModels(FittedModule):
         One factor for all genes would stamp the cell's type, faintly but exactly, on every flat gene.
         """
         is_structured = torch.zeros_like(self.dispersion).index_fill_(0, self.structured, 1)
-        kinds = torch.stack([is_structured, 1 - is_structured])
-        structured, flat = kinds @ expected
+        groups = torch.stack([is_structured, 1 - is_structured])
+        structured, flat = groups @ expected
         gap = total - structured - flat
-        if kinds[1] @ self.log_shares.exp().mean(dim=1) < 0.5:
+        if groups[1] @ self.log_shares.exp().mean(dim=1) < 0.5:
             structured_scale = (1 + gap / structured.clamp(min=1e-30)).clamp(0.1, 10)
         else:
             change = gap / torch.maximum(structured, total / 3)
@@ -88,7 +90,14 @@ class GeneModels(FittedModule):
         flat_scale = ((total - structured_scale * structured) / flat.clamp(min=1e-30)).clamp(0.2, 1.25)
         scales = torch.stack([structured_scale, flat_scale])
         scales *= total / (structured_scale * structured + flat_scale * flat)
-        return expected.mul_(kinds.T @ scales)
+        return expected.mul_(groups.T @ scales)
+
+
+def _stored_entries(matrix: sparse.csr_matrix, device: torch.device) -> tuple[Tensor, ...]:
+    """Return the gene, the cell and the value of each entry that a cells x genes matrix stores."""
+    entries = matrix.tocoo()
+    parts = entries.col.astype(np.int64), entries.row.astype(np.int64), entries.data.copy()
+    return tuple(torch.from_numpy(part).to(device) for part in parts)
 
 
 def _posterior(counts: Tensor, prior: Tensor, dispersion: Tensor) -> Tensor:
@@ -98,7 +107,7 @@ def _posterior(counts: Tensor, prior: Tensor, dispersion: Tensor) -> Tensor:
     # Half the squared Pearson residual bounds the surprise, and needs no logarithm.
     suspects = ((counts - prior).square_() > inflation.mul_(prior).mul_(2 * _OUTLIER_NATS)).nonzero()[:, 0]
     counts, prior, dispersion = counts[suspects], prior[suspects], dispersion[suspects]
-    onset = torch.where(dispersion > 0, _OUTLIER_NATS, _POISSON_OUTLIER_NATS)
+    onset = torch.where(dispersion > 0, _OUTLIER_NATS, POISSON_OUTLIER_NATS)
     kept = ((surprise(counts, prior, dispersion) - onset) / _OUTLIER_RAMP).clamp_(0, 1)
     posterior[suspects] = posterior[suspects].lerp(counts, kept)
     return posterior

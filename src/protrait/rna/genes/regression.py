@@ -6,14 +6,12 @@ from torch import Tensor
 from protrait.rna.genes.evidence import GeneBlock
 from protrait.rna.negative_binomial import moment_dispersion
 
+# Four steps leave rare markers short of their level.
 _NEWTON_STEPS = 6
-# A marker looks wildly dispersed until it is fitted, and would never be if that muted its counts.
-_MAX_WORKING_DISPERSION = 0.5
-
-# No step raises a log mean by more than this.
+# No step raises a log mean by more than this, or a burst in one cell would throw the fit off.
 _MAX_STEP = 3.0
-# Each gene's prior variances start here, and the start weighs as much as this many coefficients.
-_BATCH_VARIANCE, _PRIOR_WEIGHT = 0.003, 2.0
+# The prior variance of batch offsets starts this low, so that a few batches must show their differences.
+_BATCH_VARIANCE = 0.003
 
 
 class GeneRegression:
@@ -32,21 +30,19 @@ class GeneRegression:
             len(first), device=first.device
         )
 
-    def fit(
-        self, block: GeneBlock, log_share: Tensor, structure: Tensor, batch: Tensor
-    ) -> tuple[Tensor, ...]:
-        """Return the loadings, the log shares by batch, and the fitted means."""
+    def fit(self, block: GeneBlock, log_share: Tensor, by_batch: Tensor) -> tuple[Tensor, ...]:
+        """Return the loadings, log shares and fitted means. Only the genes `by_batch` get batch offsets."""
         weights = block.counts.new_zeros(len(log_share), self.design.shape[1])
         offsets = block.counts.new_zeros(len(log_share), block.batches.count)
-        variance, batch_variance = torch.ones_like(structure), torch.full_like(structure, _BATCH_VARIANCE)
+        variance, batch_variance = torch.ones_like(log_share), torch.full_like(log_share, _BATCH_VARIANCE)
         logits = log_share[:, None].expand_as(block.counts).clone()
         for step in range(_NEWTON_STEPS):
             mean = logits.clamp(max=0).exp_().mul_(block.exposure)
             if step % 2 == 0:
-                dispersion = moment_dispersion(block.counts, mean)[:, None].clamp(max=_MAX_WORKING_DISPERSION)
-            precision = (1 / (variance * structure**4 + 1e-8))[:, None].repeat(1, weights.shape[1])
+                dispersion = moment_dispersion(block.counts, mean)[:, None]
+            precision = (1 / variance)[:, None].repeat(1, weights.shape[1])
             precision[:, -1] = 0.01
-            batch_precision = (1 / (batch_variance * batch**4 + 1e-8))[:, None]
+            batch_precision = (1 / (batch_variance * by_batch + 1e-8))[:, None]
             move, shift, spread, batch_spread = self._newton(
                 block, mean, dispersion, weights, offsets, precision, batch_precision
             )
@@ -90,17 +86,17 @@ class GeneRegression:
         # The relative term keeps rounding from making a deep gene's Hessian indefinite.
         hessian.diagonal(dim1=1, dim2=2).add_(precision + 1e-5 * hessian.diagonal(dim1=1, dim2=2).abs())
         root, failed = torch.linalg.cholesky_ex(hessian)
-        identity = torch.eye(root.shape[1], device=root.device)
-        # The covariance is `whitener.mT @ whitener`. A gene whose Hessian is singular stays where it is.
-        whitener = torch.linalg.solve_triangular(root, identity, upper=False).nan_to_num_(0, 0, 0)
-        whitener[failed > 0] = 0
+        # A gene whose Hessian is singular stays where it is.
+        root[failed > 0] = torch.eye(root.shape[1], device=root.device)
+        covariance = torch.cholesky_inverse(root).mul_(failed[:, None, None] == 0).nan_to_num_(0, 0, 0)
         pull = gradient - (coupling * batch_gradient[:, :, None]).sum(dim=1)
-        move = (whitener * (whitener * pull[:, None]).sum(dim=2, keepdim=True)).sum(dim=1)
+        move = (covariance * pull[:, None]).sum(dim=2)
         shift = batch_spread * batch_gradient - (coupling * move[:, None]).sum(dim=2)
-        batch_spread = batch_spread + (coupling @ whitener.mT).square_().sum(dim=2)
-        return move, shift, whitener.square_().sum(dim=1), batch_spread
+        batch_spread = batch_spread + (coupling @ covariance).mul_(coupling).sum(dim=2)
+        return move, shift, covariance.diagonal(dim1=1, dim2=2), batch_spread
 
 
 def _evidence_update(coefficients: Tensor, shrinkage: Tensor, start: float) -> Tensor:
+    """Return each gene's prior variance, in which `start` counts as one more coefficient."""
     n_determined = (1 - shrinkage).clamp(0, 1).sum(dim=1)
-    return (coefficients.square().sum(dim=1) + _PRIOR_WEIGHT * start) / (n_determined + _PRIOR_WEIGHT)
+    return (coefficients.square().sum(dim=1) + start) / (n_determined + 1)

@@ -1,16 +1,20 @@
 """DGAN's variational autoencoder. Both presets are sizes and switches of it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from protrait.rna.vae.inputs import EncoderCells
+
+# Hiding an eighth of the genes is milder than training's dropout. Saved models rely on this number.
+N_FOLDS = 8
 _ACTIVATIONS = {"silu": nn.SiLU, "tanh": nn.Tanh}
 
 
 @dataclass(frozen=True)
-class Architecture:
+class VAESizes:
     """The sizes of a :class:`VAE`. A part of size 0 is left out."""
 
     n_genes: int
@@ -28,7 +32,7 @@ class Encoder(nn.Module):
 
     axes: Tensor
 
-    def __init__(self, sizes: Architecture) -> None:
+    def __init__(self, sizes: VAESizes) -> None:
         super().__init__()
         self.register_buffer("axes", torch.zeros(sizes.n_pcs, sizes.n_genes))
         self.from_genes = nn.Linear(sizes.n_genes, sizes.n_hidden)
@@ -54,7 +58,7 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     """Latent point to factors, of which each gene's logit is a linear function."""
 
-    def __init__(self, sizes: Architecture) -> None:
+    def __init__(self, sizes: VAESizes) -> None:
         super().__init__()
         self.hidden = nn.Sequential(
             nn.Linear(sizes.n_latent, sizes.n_hidden), _ACTIVATIONS[sizes.activation]()
@@ -75,23 +79,20 @@ class Decoder(nn.Module):
 
     def forward(
         self, latent: Tensor, covariates: Tensor, cell_offsets: Tensor, gene_offsets: Tensor | float = 0.0
-    ) -> tuple[Tensor, Tensor]:
-        """Return the cells' terms and the genes', whose product is the logits, offsets included."""
-        ones = torch.ones_like(cell_offsets)
-        cells = [self.factors(latent).float(), covariates, torch.stack([ones, cell_offsets], dim=1)]
-        genes = [
-            self.loadings,
-            self.covariate_effects,
-            self.levels + gene_offsets,
-            torch.ones_like(self.levels),
-        ]
-        return torch.cat(cells, dim=1), torch.cat(genes)
+    ) -> Tensor:
+        """Return cells x genes of logits. The offsets join the one product, which saves passes over it."""
+        ones, levels = torch.ones_like(cell_offsets), self.levels + gene_offsets
+        cells = torch.column_stack([self.factors(latent).float(), covariates, ones, cell_offsets])
+        genes = torch.cat([self.loadings, self.covariate_effects, levels, torch.ones_like(levels)])
+        # Half precision would round a log mean by several percent.
+        with torch.autocast(cells.device.type, enabled=False):
+            return cells @ genes
 
 
 class Prior(nn.Module):
     """A learned mixture of Gaussians or, with no components, the standard normal."""
 
-    def __init__(self, sizes: Architecture) -> None:
+    def __init__(self, sizes: VAESizes) -> None:
         super().__init__()
         self.means = nn.Parameter(torch.randn(sizes.n_components, sizes.n_latent))
         self.log_variances = nn.Parameter(torch.full((sizes.n_components, sizes.n_latent), -1.0))
@@ -102,64 +103,43 @@ class Prior(nn.Module):
         """Return the posteriors' summed KL divergence from the prior; for a mixture, an upper bound."""
         if not len(self.logits):
             return (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
+        precisions = (-self.log_variances).exp()
+        pulls = self.means * precisions
+        levels = self.logits.log_softmax(dim=0) - (self.log_variances + self.means * pulls).sum(dim=1) / 2
         with torch.autocast(mean.device.type, enabled=False):
-            return _MixtureDivergence.apply(mean, log_variance, self.means, self.log_variances, self.logits)
-
-
-class _MixtureDivergence(torch.autograd.Function):
-    """One node in place of twenty, whose bookkeeping would cost more than their arithmetic."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, mean: Tensor, log_variance: Tensor, centres: Tensor, log_spreads: Tensor, logits: Tensor
-    ) -> Tensor:
-        variance, precisions, log_weights = log_variance.exp(), (-log_spreads).exp_(), logits.log_softmax(0)
-        pulls, squares = centres * precisions, variance.addcmul(mean, mean)
-        levels = log_weights.sub(log_spreads.addcmul(centres, pulls).sum(dim=1), alpha=0.5)
-        fits = levels.addmm(mean, pulls.T).addmm_(squares, precisions.T, alpha=-0.5)
-        members = fits.softmax(dim=1)
-        sizes, sums = members.sum(dim=0)[:, None], members.T @ mean
-        precision, offsets = members @ precisions, (sizes * centres).sub_(sums)
-        scatter = (members.T @ squares).addcmul_(centres, offsets - sums)
-        ctx.save_for_backward(
-            (mean * precision).addmm_(members, pulls, alpha=-1),
-            variance.mul_(precision).sub_(1).div_(2),
-            offsets.mul_(precisions),
-            sizes.addcmul(scatter, precisions, value=-1).div_(2),
-            log_weights.exp_().mul_(len(mean)).sub_(sizes[:, 0]),
-        )
-        best_fit, best_share = fits.amax(dim=1), members.amax(dim=1)
-        return best_share.log_().sub_(best_fit).sum() - (log_variance.sum() + mean.numel()) / 2
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(gradient * upstream for gradient in ctx.saved_tensors)
+            # Each component's expected log density, with its weight.
+            fits = levels + mean @ pulls.T - (mean.square() + log_variance.exp()) @ precisions.T / 2
+        return -fits.logsumexp(dim=1).sum() - (log_variance + 1).sum() / 2
 
 
 class VAE(nn.Module):
     """Encoder, decoder and prior."""
 
-    def __init__(self, sizes: Architecture) -> None:
+    def __init__(self, sizes: VAESizes) -> None:
         super().__init__()
         self.sizes = sizes
         self.encoder, self.decoder, self.prior = Encoder(sizes), Decoder(sizes), Prior(sizes)
+        self.folds = [
+            slice(sizes.n_genes * fold // N_FOLDS, sizes.n_genes * (fold + 1) // N_FOLDS)
+            for fold in range(N_FOLDS)
+        ]
 
-    def encode(self, features: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, data: EncoderCells) -> tuple[Tensor, Tensor]:
         """Return the posterior's mean and log variance."""
-        return self.encoder(*self.encoder.project(features), covariates)
+        return self.encoder(*self.encoder.project(data.features), data.covariates)
 
-    def sample(self, features: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(self, data: EncoderCells) -> tuple[Tensor, Tensor]:
         """Return a reparameterised draw from each cell's posterior, and their summed KL divergence."""
-        mean, log_variance = self.encode(features, covariates)
+        mean, log_variance = self.encode(data)
         draw = mean.addcmul(torch.randn_like(mean), (log_variance * 0.5).exp())
         return draw, self.prior.divergence(mean, log_variance)
 
-    def factors_without(self, folds: list[slice], features: Tensor, covariates: Tensor) -> Tensor:
+    def factors_by_fold(self, data: EncoderCells) -> Tensor:
         """Return the factors with each fold of genes hidden from the encoder, and last with none hidden."""
-        parts = zip(*(self.encoder.project(features, fold) for fold in folds), strict=True)
+        parts = zip(*(self.encoder.project(data.features, fold) for fold in self.folds), strict=True)
         pcs, direct = (_leaving_each_out(torch.stack(each)).flatten(0, 1) for each in parts)
-        mean = self.encoder(pcs, direct, covariates.repeat(len(folds) + 1, 1))[0]
-        return self.decoder.factors(mean).unflatten(0, (len(folds) + 1, -1))
+        mean = self.encoder(pcs, direct, data.covariates.repeat(N_FOLDS + 1, 1))[0]
+        return self.decoder.factors(mean).unflatten(0, (N_FOLDS + 1, -1))
 
 
 def _leaving_each_out(parts: Tensor) -> Tensor:
