@@ -5,7 +5,7 @@ import numpy as np
 from scipy import stats
 
 from protrait.seq.alphabet import decode, reverse_complement
-from protrait.seq.composition import kmer_frequencies, paired_contrast
+from protrait.seq.composition import kmer_frequencies, paired_p_value
 
 
 def test_frequencies_match_counting_words_on_both_strands():
@@ -22,10 +22,11 @@ def test_p_values_are_uniform_without_a_difference():
     p_values = []
     for _ in range(60):
         one, other = (kmer_frequencies(rng.integers(0, 4, (400, 30)), 2) for _ in range(2))
-        p_values.append(paired_contrast(one - other)[1])
+        p_values.append(paired_p_value(one - other))
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 
 
-def test_the_contrast_is_the_squared_standardised_shift():
-    differences = np.random.default_rng(0).normal([3, 0, 0.4], [10, 1, 1], (20_000, 3))
-    assert abs(paired_contrast(differences)[0] - 0.25) < 0.02
+def test_one_column_gives_the_p_value_of_a_t_test():
+    differences = np.random.default_rng(0).normal(0.02, 1, 20_000)
+    expected = stats.ttest_1samp(differences, 0).pvalue
+    assert abs(paired_p_value(np.c_[differences, -differences]) / expected - 1) < 0.01

@@ -137,7 +137,7 @@ class CountMatrix:
         if not self._allow_fractional and (fractional := values != np.rint(values)).any():
             raise NotCountsError(
                 f"Expected raw counts, but {self._describe(counts, fractional, first_row)}, as in "
-                "normalised data. For estimated, fractional counts, set up with `allow_fractional=True`."
+                "normalised data. For estimated, fractional counts, pass `allow_fractional=True`."
             )
 
     def _describe(self, counts: sparse.csr_matrix, is_bad: np.ndarray, first_row: int) -> str:

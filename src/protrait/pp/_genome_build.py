@@ -5,7 +5,7 @@ import pandas as pd
 
 from protrait.genome.reference import Genome
 from protrait.genome.regions import window_starts
-from protrait.seq.composition import kmer_frequencies, paired_contrast
+from protrait.seq.composition import kmer_frequencies, paired_p_value
 
 # The stated share of peaks that may lie on scaffolds or gaps which the genome lacks.
 _MOST_WITHOUT_SEQUENCE = 0.05
@@ -69,4 +69,4 @@ def _composition_p_value(peaks: pd.DataFrame, genome: Genome) -> float:
     # A flank that is all N has no composition, and gets no weight.
     flanks = left + right
     weight = flanks.sum(axis=1, keepdims=True)
-    return paired_contrast(centre * weight - flanks * centre.sum(axis=1, keepdims=True))[1]
+    return paired_p_value(centre * weight - flanks * centre.sum(axis=1, keepdims=True))

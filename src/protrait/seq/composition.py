@@ -17,15 +17,11 @@ def kmer_frequencies(codes: np.ndarray, k: int) -> np.ndarray:
     return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 
-def paired_contrast(differences: np.ndarray) -> tuple[float, float]:
-    """Test whether rows of differences have mean zero, by Hotelling's T-squared.
-
-    Returns the squared Mahalanobis length of the mean, less what chance gives, and the p-value.
-    """
+def paired_p_value(differences: np.ndarray) -> float:
+    """Test whether rows of differences have mean zero, by Hotelling's T-squared."""
     n_rows = len(differences)
     variances, axes = np.linalg.eigh(np.cov(differences, rowvar=False))
     # Shares sum to one and mirror across strands, so many directions never vary.
     varying = variances > 1e-9 * max(variances[-1], 1e-12)
     statistic = n_rows * np.sum((differences.mean(axis=0) @ axes[:, varying]) ** 2 / variances[varying])
-    freedom = max(int(varying.sum()), 1)
-    return float((statistic - freedom) / n_rows), float(chdtrc(freedom, statistic))
+    return float(chdtrc(max(varying.sum(), 1), statistic))
