@@ -27,7 +27,7 @@ from sklearn.metrics import roc_auc_score
 
 import protrait as pt
 from benchmarks.simulation import draw_cells, in_own_process, report
-from protrait.atac.encoder.network import SequenceEncoder
+from protrait.atac.interfaces import Encoder
 from protrait.datasets._simulated_genome import cached_fasta, simulate_peaks
 from protrait.io.jaspar import representatives
 from protrait.seq.alphabet import reverse_complement
@@ -115,7 +115,7 @@ def write_simulation(path: Path, n_cells: int, n_peaks: int, seed: int) -> Path:
     return cached_fasta(atac.var, dna)
 
 
-def score_pair(encoder: SequenceEncoder, contrast: np.ndarray, pair: Pair, seed: int) -> dict[str, float]:
+def score_pair(encoder: Encoder, contrast: np.ndarray, pair: Pair, seed: int) -> dict[str, float]:
     """Return the mean interaction along `contrast` within and beyond reach, and the auROC."""
     rng = np.random.default_rng([seed, 1])
     dna = simulate_peaks(N_TEST_PAIRS, rng)[1]

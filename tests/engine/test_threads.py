@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from protrait.engine.threads import job_generator, map_threads, own_threads, thread_parts, threaded_loss
+from protrait.engine.threads import job_generator, map_threads, own_threads, thread_count, threaded_loss
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def test_jobs_run_side_by_side_in_order_and_in_the_callers_gradient_mode():
 
 def test_torch_gets_its_threads_back_after_an_error():
     with pytest.raises(ZeroDivisionError), own_threads():
-        assert thread_parts(10, most_parts=5) == [slice(0, 3), slice(3, 6), slice(6, 10)]
+        assert (thread_count(), torch.get_num_threads()) == (3, 1)
         map_threads(lambda item: 1 / item, [1, 0])
     assert torch.get_num_threads() == 3
 
@@ -35,8 +35,8 @@ def test_torch_gets_its_threads_back_after_an_error():
 def test_a_threaded_loss_has_the_gradients_of_a_plain_sum():
     layer, rows = torch.nn.Linear(4, 2), torch.randn(3, 5, 4)
     weights = list(layer.parameters())
-    losses = [lambda part=part: layer(part).square().sum() for part in rows]
-    threaded, plain = 2 * threaded_loss(losses, weights), 2 * layer(rows).square().sum()
+    threaded = 2 * threaded_loss(lambda part: layer(rows[part]).square().sum(), 3, weights)
+    plain = 2 * layer(rows).square().sum()
     torch.testing.assert_close(threaded, plain)
     torch.testing.assert_close(torch.autograd.grad(threaded, weights), torch.autograd.grad(plain, weights))
 
@@ -45,9 +45,9 @@ def test_each_part_of_a_loss_draws_its_own_repeatable_numbers():
     def gradient():
         weights = torch.ones(3, requires_grad=True)
         torch.manual_seed(0)
-        losses = [
-            lambda at=at: weights[at] * torch.rand((), generator=job_generator.get()) for at in range(3)
-        ]
-        return torch.autograd.grad(threaded_loss(losses, [weights]), weights)[0].tolist()
+        loss = threaded_loss(
+            lambda at: weights[at] * torch.rand((), generator=job_generator.get()), 3, [weights]
+        )
+        return torch.autograd.grad(loss, weights)[0].tolist()
 
     assert gradient() == gradient() and len(set(gradient())) == 3

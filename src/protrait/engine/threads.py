@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import pairwise
+from functools import reduce
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,40 +48,31 @@ def map_threads(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     return [job(item) for item in items]
 
 
-def thread_parts(n_items: int, *, most_parts: int) -> list[slice]:
-    """Cut `range(n_items)` into a slice for each thread."""
-    n_threads = shared[1] if (shared := _thread_pool.get()) else torch.get_num_threads()
-    n_parts = max(min(n_threads, most_parts), 1)
-    return [slice(*ends) for ends in pairwise(n_items * i // n_parts for i in range(n_parts + 1))]
+def thread_count() -> int:
+    """Return how many threads `map_threads` has."""
+    return shared[1] if (shared := _thread_pool.get()) else torch.get_num_threads()
 
 
-def threaded_loss(
-    losses: Sequence[Callable[[], torch.Tensor]], weights: Sequence[torch.Tensor]
-) -> torch.Tensor:
-    """Return the sum of losses, each of which one thread computes and differentiates by `weights`."""
-    return losses[0]() if len(losses) == 1 else _ThreadedLoss.apply(losses, *weights)
+def threaded_loss(loss: Callable[[int], Tensor], n_parts: int, weights: Sequence[Tensor]) -> Tensor:
+    """Return the sum of each part's `loss`, which one thread computes and differentiates by `weights`."""
+    return loss(0) if n_parts == 1 else _ThreadedLoss.apply(loss, n_parts, *weights)
 
 
 class _ThreadedLoss(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, losses: Sequence[Callable[[], torch.Tensor]], *weights: torch.Tensor
-    ) -> torch.Tensor:
-        seeds = torch.randint(2**62, (len(losses),)).tolist()
+    def forward(ctx: Any, loss: Callable[[int], Tensor], n_parts: int, *weights: Tensor) -> Tensor:
+        seeds = torch.randint(2**62, (n_parts,)).tolist()
 
         @torch.enable_grad()
-        def differentiated(part: int) -> tuple[torch.Tensor, ...]:
+        def differentiated(part: int) -> tuple[Tensor, ...]:
             token = job_generator.set(torch.Generator().manual_seed(seeds[part]))
-            loss = losses[part]()
+            value = loss(part)
             job_generator.reset(token)
-            return loss.detach(), *torch.autograd.grad(loss, weights)
+            return value.detach(), *torch.autograd.grad(value, weights)
 
-        totals, *others = map_threads(differentiated, range(len(losses)))
-        for other in others:
-            totals = torch._foreach_add(totals, other)
-        ctx.gradients = totals[1:]
-        return totals[0]
+        total, *ctx.gradients = reduce(torch._foreach_add, map_threads(differentiated, range(n_parts)))
+        return total
 
     @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
-        return None, *torch._foreach_mul(ctx.gradients, upstream)
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return None, None, *torch._foreach_mul(ctx.gradients, upstream)

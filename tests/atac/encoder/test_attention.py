@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import spearmanr
 
 from protrait.atac.config import ProtraitConfig
-from protrait.atac.encoder.attention import probdep_attention
+from protrait.atac.encoder.attention import ProbDep
 from protrait.atac.encoder.build import build_encoder
 
 
@@ -37,11 +37,8 @@ def test_probdep_equals_equations_5_and_6(length, sample_keys, biased):
     torch.manual_seed(0)
     probes = torch.randperm(length)[: math.ceil(2 * math.log(length))].numpy() if sample_keys else None
     torch.manual_seed(0)
-    found = probdep_attention(
-        *torch.from_numpy(heads),
-        factor=2,
-        sample_keys=sample_keys,
-        bias=torch.from_numpy(bias) if biased else None,
+    found = ProbDep(2).train(sample_keys)(
+        *torch.from_numpy(heads), torch.from_numpy(bias) if biased else None
     )
     for index in np.ndindex(2, 2):
         np.testing.assert_allclose(
@@ -57,7 +54,7 @@ def test_the_queries_that_attend_are_those_that_equation_4_ranks_first():
     divergence = logsumexp(scores, axis=1) - scores.mean(1)
     assert spearmanr(divergence, scores.max(1) - scores.mean(1))[0] > 0.95
     inputs = (torch.from_numpy(x)[None, None] for x in (queries, keys, values))
-    found = probdep_attention(*inputs, factor=5, sample_keys=False)[0, 0].numpy()
+    found = ProbDep(5).eval()(*inputs, None)[0, 0].numpy()
     attended = np.flatnonzero(~np.isclose(found, values.mean(0)).all(1))
     assert len(attended) == math.ceil(5 * math.log(200))
     assert np.isin(attended, np.argsort(-divergence)[:40]).all()

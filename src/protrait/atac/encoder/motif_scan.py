@@ -10,19 +10,18 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from torch import Tensor
 
-FILTER_WIDTH = 15
-_WORD = 3
+# Saved models depend on the width. `_find_winners` is written out for its five 3-mers.
+FILTER_WIDTH, _WORD = 15, 3
 _N_WORDS = FILTER_WIDTH // _WORD
-_LETTERS = 5
+# Keeps a sum of five rounded scores from overflowing.
 _HEADROOM = 0.99
 # In 16 bits, positions in wider windows would leave too little room for the score.
 _WIDEST_COARSE_POOL = 32
 
 
-def scan(
-    codes: torch.Tensor, letter_scores: torch.Tensor, pool: int, *, coarse: bool = False
-) -> torch.Tensor:
+def scan(codes: Tensor, letter_scores: Tensor, pool: int, *, coarse: bool = False) -> Tensor:
     """Return each filter's best score in each window, as batch x windows x filters.
 
     `codes` is batch x (windows * pool + 14). `letter_scores` is 15 x 5 letters x 2 strands x filters.
@@ -30,19 +29,20 @@ def scan(
     """
     first, second, third = letter_scores.flatten(2).unflatten(0, (_N_WORDS, _WORD)).unbind(1)
     table = first[:, :, None, None] + second[:, None, :, None] + third[:, None, None, :]
+    n_letters = letter_scores.shape[1]
+    words = (codes[:, :-2] * n_letters + codes[:, 1:-1]) * n_letters + codes[:, 2:]
     n_bytes = 2 if coarse and pool <= _WIDEST_COARSE_POOL else table.itemsize
-    return _Scan.apply(codes.contiguous(), table.flatten(1, 3), pool, n_bytes)
+    return _Scan.apply(words.contiguous().numpy(), table.flatten(1, 3), pool, n_bytes)
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, codes: torch.Tensor, table: torch.Tensor, pool: int, n_bytes: int) -> torch.Tensor:
-        letters, place_bits = codes.numpy(), (pool - 1).bit_length()
-        words = (letters[:, :-2] * _LETTERS + letters[:, 1:-1]) * _LETTERS + letters[:, 2:]
+    def forward(ctx: Any, words: np.ndarray, table: Tensor, pool: int, n_bytes: int) -> Tensor:
+        place_bits = (pool - 1).bit_length()
         highest = table.abs().amax(1).sum(0).view(2, -1).amax(0).clamp(min=1e-12)
         units = highest / (_HEADROOM * 2.0 ** (8 * n_bytes - 1 - place_bits))
         rows = (table / units.repeat(2)).round_().to(getattr(torch, f"int{8 * n_bytes}")) << place_bits
-        shape = (len(letters), (letters.shape[1] - FILTER_WIDTH + 1) // pool, len(units))
+        shape = (len(words), (words.shape[1] + _WORD - FILTER_WIDTH) // pool, len(units))
         best, winners = table.new_empty(shape), np.empty(shape, np.int32)
         _find_winners(
             words, rows.contiguous().numpy(), units.numpy(), pool, place_bits, best.numpy(), winners
@@ -51,7 +51,7 @@ class _Scan(torch.autograd.Function):
         return best
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         words, winners, shape = ctx.found
         table = _credit_winners(words, winners, gradient.contiguous().numpy(), shape)
         return None, torch.from_numpy(table), None, None

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from scipy import sparse
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
-from protrait.atac.encoder.plan import PeakPlan, encode_peaks
+from protrait.atac.encoder.plan import PeakPlan
 
 
 class JointPlan(PeakPlan):
@@ -15,28 +15,24 @@ class JointPlan(PeakPlan):
 
     module: nn.Sequential
 
-    def __init__(self, *args: Any, by_peak: sparse.csr_matrix, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, *args: Any, by_peak: sparse.csr_matrix) -> None:
+        super().__init__(*args)
         self.by_peak = by_peak
 
-    def loss(self, batch: Any) -> torch.Tensor:
+    def loss(self, batch: Any) -> Tensor:
         """Return equation 10."""
-        return self._cross_entropy(self.module[0](self._codes(batch)), batch[0])
+        peaks, codes = batch
+        return self._losses(self.module[0](codes), peaks).mean()
 
     def validate(self) -> dict[str, float]:
         """Return the loss on the validation peaks."""
-        total = 0.0
-        for peaks in self.validation_peaks.split(64):
-            total += len(peaks) * float(
-                self._cross_entropy(encode_peaks(self.module[0], self.windows, peaks), peaks)
-            )
-        return {"validation_loss": total / len(self.validation_peaks)}
+        return self._validated(self.module[0])
 
     def configure_optimizers(self) -> Any:
         """Return Adam."""
-        return torch.optim.Adam(self.module.parameters(), lr=self.learning_rate, fused=True)
+        return torch.optim.Adam(self.module.parameters(), lr=self.config.learning_rate, fused=True)
 
-    def _cross_entropy(self, effects: torch.Tensor, peaks: torch.Tensor) -> torch.Tensor:
+    def _losses(self, z: Tensor, peaks: Tensor) -> Tensor:
         is_open = torch.from_numpy(self.by_peak[peaks.cpu().numpy()].toarray()).to(self.device, torch.float32)
-        logits = self.module[1](effects[:, :-1]).float() + effects[:, -1:]
-        return functional.binary_cross_entropy_with_logits(logits, is_open)
+        logits = self.module[1](z[:, :-1]).float() + z[:, -1:]
+        return functional.binary_cross_entropy_with_logits(logits, is_open, reduction="none").mean(1)

@@ -7,10 +7,12 @@ import torch
 
 from protrait.seq.alphabet import N
 
+# Half of the default's 32 bases for each token, so that a site takes every place within its token.
 MAX_SHIFT = 16
-_VALIDATION_SHARE, _MOST_VALIDATION_PEAKS = 0.1, 2500
-_N_VALIDATION_BLOCKS = 10
-_BLOCK_BASES = 2**24
+# A mean over this many peaks is right to a fiftieth of their spread, so more would only cost time.
+SAMPLE_PEAKS = 2500
+# The split that the manual states. Runs of neighbours cost few training peaks to overlaps.
+_VALIDATION_SHARE, _N_VALIDATION_BLOCKS = 0.1, 10
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,6 @@ class PeakWindows:
         """Return peaks x length codes."""
         return self.letters.unfold(0, self.length, 1)[self.starts[peaks] + shifts]
 
-    def blocks(self, peaks: torch.Tensor) -> list[torch.Tensor]:
-        """Split peaks into groups whose windows fit in memory with ease."""
-        return list(peaks.split(max(_BLOCK_BASES // self.length, 1)))
-
     def to(self, device: torch.device) -> "PeakWindows":
         """Return a copy on the device."""
         return PeakWindows(self.letters.to(device), self.starts.to(device), self.length)
@@ -48,7 +46,7 @@ def split_peaks(places: np.ndarray, length: int, rng: np.random.Generator) -> tu
     Validation peaks are runs of neighbours, and no training window can overlap one of theirs.
     """
     along = np.argsort(places, kind="stable")
-    n_validation = min(round(_VALIDATION_SHARE * len(along)), _MOST_VALIDATION_PEAKS)
+    n_validation = min(round(_VALIDATION_SHARE * len(along)), SAMPLE_PEAKS)
     is_validation = np.zeros(len(along), bool)
     if n_validation == 0:
         return along, along[:0]
@@ -57,7 +55,5 @@ def split_peaks(places: np.ndarray, length: int, rng: np.random.Generator) -> tu
         size = n_validation // n_blocks
         is_validation[stretch[rng.integers(len(stretch) - size + 1) :][:size]] = True
     held_out, reach = places[along[is_validation]], length + MAX_SHIFT
-    overlaps = np.searchsorted(held_out, places[along] - reach) < np.searchsorted(
-        held_out, places[along] + reach
-    )
-    return along[~overlaps], along[is_validation]
+    first, last = np.searchsorted(held_out, [places[along] - reach, places[along] + reach])
+    return along[first == last], along[is_validation]
