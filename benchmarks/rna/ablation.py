@@ -9,13 +9,14 @@ Simulations show what those files cannot:
     types      shallow cells of unequal depth in two batches, a 1% type, and null genes
     reads      the same, with each molecule amplified
     plates     the same, with each batch split into 50
+    selected   the same, with a quarter of the genes for the encoder
     subtypes   deep cells in subtypes that differ slightly
     rare       a subtype of one cell in a thousand
     sampled    the same, with a sample of the cells to train on
 
 `fit` is the error of the raw counts over that of the denoised ones, in decibels, `markers` is how much
-of the rare cells' markers is kept, and `purity` is the share of their neighbours that are rare too. Signs are
-set so that higher is better. `seconds` is CPU time from setup to denoised matrix.
+of the rare cells' markers is kept, and `purity` is the share of neighbours in the embedding that have a
+cell's type. Signs are set so that higher is better. `seconds` is CPU time from setup to denoised matrix.
 """
 
 import argparse
@@ -61,7 +62,7 @@ SWITCHES: dict[str, Switch] = {
     "nested_tests": [(f"{EVIDENCE}_score_test", "directions.shape[1].bit_length()", "1")],
     "false_discoveries": [(f"{EVIDENCE}discoveries", "stats.false_discovery_control", "")],
     "batch_significance": [(f"{EVIDENCE}_BATCH_SIGNIFICANCE", 0.02)],
-    "steady_genes": [(f"{GENES}GeneFit.with_structure", "ignores_depth(block)", "genes < 0")],
+    "steady_genes": [(f"{GENES}GeneFit.with_structure", "evidence.ignores_depth(block)", "genes < 0")],
     "weak_directions": [(f"{GENES}_LEAST_EFFECT", 0)],
     "dispersion_prior": [(f"{GENES}_dispersions", "range(20)", "range(0)")],
     "dispersion_spline": [(f"{GENES}_dispersions", "3 * len(tried) - 2", "len(tried)")],
@@ -108,7 +109,7 @@ def purity(embedding: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> float
     return np.mean(labels[nearest_neighbors(embedding, 5, rows=rows)[0]] == labels[rows, None])
 
 
-def types(seed: int, reads_per_molecule: int = 1, n_plates: int = 1) -> dict[str, float]:
+def types(seed: int, reads_per_molecule: int = 1, n_plates: int = 1, **options: Any) -> dict[str, float]:
     rng, n_genes, n_null = np.random.default_rng(0), 300, 100
     labels = np.repeat(np.arange(5), [330, 330, 250, 80, 10])
     batches = np.where(labels == 3, 1, rng.integers(2, size=len(labels)))
@@ -125,7 +126,7 @@ def types(seed: int, reads_per_molecule: int = 1, n_plates: int = 1) -> dict[str
     counts[counts > 0] += rng.negative_binomial(counts[counts > 0], 1 / reads_per_molecule)
     plates = batches * n_plates + rng.integers(n_plates, size=len(labels))
     adata = ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32), {"batch": plates})
-    denoised, _, seconds = train(adata, seed)
+    denoised, _, seconds = train(adata, seed, **options)
     null_shares = denoised[:, n_genes:] / denoised.sum(axis=1, keepdims=True)
     real_genes = (each[:, :n_genes] for each in (counts, denoised, reads_per_molecule * truth))
     return {
@@ -143,7 +144,8 @@ def subtypes(seed: int) -> dict[str, float]:
     rates = rng.lognormal(0.5, 1.2, n_genes) * np.exp(major[labels % 4] + 0.3 * minor[labels])
     truth = rates * rng.lognormal(0, 0.3, (len(labels), 1))
     counts = np.random.default_rng(seed).poisson(truth)
-    denoised, embedding, seconds = train(ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32)), seed)
+    adata = ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32))
+    denoised, embedding, seconds = train(adata, seed)
     found = purity(embedding, labels, np.arange(len(labels)))
     return {"seconds": seconds, "fit": fit_decibels(counts, denoised, truth), "purity": found}
 
@@ -169,6 +171,7 @@ SIMULATIONS: dict[str, Case] = {
     "types": types,
     "reads": partial(types, reads_per_molecule=20),
     "plates": partial(types, n_plates=50),
+    "selected": partial(types, n_genes=100),
     "subtypes": subtypes,
     "rare": rare,
     "sampled": partial(rare, n_cells=20_000, n_genes=150, max_cells=1000),

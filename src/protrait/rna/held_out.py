@@ -11,7 +11,7 @@ from protrait.data.counts import Chunk
 from protrait.rna.totals import gene_shares, library_sizes, n_measured
 from protrait.stats.held_out import multinomial_bits
 
-# UMI counts come to between 1 and 1.5 by the estimate below.
+# Well above the 1 that Poisson counts give by the estimate below, so that UMIs are not taken for reads.
 _AMPLIFIED_FROM = 1.75
 
 

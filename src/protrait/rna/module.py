@@ -19,7 +19,7 @@ from protrait.rna.vae.network import VAE, VAESizes
 
 # Of the Gaussian prior on loadings and batch effects, which would otherwise fit rare genes' noise.
 _PRECISION = 100.0
-# Weights in full proportion to effect would drown the directions that set only a few cells apart.
+# Weights in full proportion to effect gave worse clusters of cell lines.
 _WEIGHT_POWER = 0.75
 
 

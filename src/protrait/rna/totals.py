@@ -4,8 +4,8 @@ import numpy as np
 
 from protrait.data.counts import Chunk
 
-# A dense block of this many values stays in the processor's cache, and bounds the memory of temporaries.
-BLOCK_VALUES = 2**19
+# Dense blocks of this many values bound the memory of temporaries; smaller ones are slower.
+BLOCK_VALUES = 2**20
 
 
 def library_sizes(cells: Chunk, shares: np.ndarray) -> np.ndarray:

@@ -10,16 +10,8 @@ from torch import Tensor
 
 from protrait.data.counts import Chunk
 from protrait.engine.threads import map_threads
-from protrait.rna.genes.evidence import (
-    Batches,
-    GeneBlock,
-    differs_by_batch,
-    directions_to_test,
-    discoveries,
-    ignores_depth,
-    is_significant,
-    structure_p_values,
-)
+from protrait.rna.genes import evidence
+from protrait.rna.genes.evidence import Batches, GeneBlock
 from protrait.rna.genes.models import GeneModels
 from protrait.rna.genes.regression import GeneRegression
 from protrait.rna.negative_binomial import LogGammas, dispersion_likelihoods
@@ -61,11 +53,9 @@ class GeneFit:
         factors = vae.factors_by_fold(data)
         centre = factors[-1].mean(dim=0)
         basis = _factor_basis(vae.decoder.loadings, factors[-1] - centre)
+        factors = (factors - centre) @ basis
         # A gene that the encoder never reads needs no fold to hide it.
-        folds, factors = (
-            torch.full_like(self.log_share, N_FOLDS, dtype=torch.long),
-            (factors - centre) @ basis,
-        )
+        folds = torch.full_like(self.log_share, N_FOLDS, dtype=torch.long)
         for fold, genes in enumerate(vae.folds):
             folds[self.inputs.genes[genes]] = fold
         is_structured = self._test_structure(folds, factors)
@@ -79,7 +69,7 @@ class GeneFit:
             likelihoods[genes] = dispersion_likelihoods(block.counts, mean, _DISPERSIONS)
 
         def refit_steady(genes: Tensor, block: GeneBlock) -> None:
-            steady = is_steady[genes] = ignores_depth(block)
+            steady = is_steady[genes] = evidence.ignores_depth(block)
             genes, block = genes[steady], block[steady]
             levels = model.log_shares[genes].exp() * model.batch_depths
             likelihoods[genes] = _flat_likelihoods(block, levels, block.exposure.sign())
@@ -95,7 +85,7 @@ class GeneFit:
     def _fit_flat(self, genes: Tensor, block: GeneBlock) -> None:
         tally = LogGammas(self.counts[genes.cpu().numpy()])
         self.log_gammas[genes] = tally.over_poisson(_DISPERSIONS).to(genes.device)
-        self.by_batch[genes] = differs_by_batch(block)
+        self.by_batch[genes] = evidence.differs_by_batch(block)
         expected = block.batches.sums(block.exposure) * self.log_share[genes, None].exp()
         offsets = block.batches.sums(block.counts).log1p() - expected.log1p()
         self.baseline.log_shares[genes] += self.by_batch[genes, None] * offsets
@@ -106,16 +96,17 @@ class GeneFit:
         p_values = torch.ones_like(self.log_share)
 
         def test(directions: Tensor, genes: Tensor, block: GeneBlock) -> None:
-            p_values[genes] = structure_p_values(block, directions)
+            p_values[genes] = evidence.structure_p_values(block, directions)
 
         for fold in folds.unique().tolist():
-            self._each_block(folds == fold, partial(test, directions_to_test(factors[fold], self.batches)))
+            directions = evidence.directions_to_test(factors[fold], self.batches)
+            self._each_block(folds == fold, partial(test, directions))
         # Genes without counts are no tests, and would only raise the bar for the others.
         tested = torch.from_numpy(self.counts.getnnz(axis=1) > 0).to(folds.device)
-        return tested.masked_scatter(tested, discoveries(p_values[tested]))
+        return tested.masked_scatter(tested, evidence.discoveries(p_values[tested]))
 
     def _each_block(self, is_wanted: Tensor, job: Callable[[Tensor, GeneBlock], None]) -> None:
-        """Hand the wanted genes to `job` on all threads, as dense blocks that fit the processor's cache."""
+        """Hand the wanted genes to `job` on all threads, as dense blocks of bounded size."""
         inputs, wanted = self.inputs, is_wanted.nonzero()[:, 0]
 
         def run(genes: Tensor) -> None:
@@ -146,9 +137,9 @@ def _dispersions(likelihoods: Tensor, structured: Tensor) -> Tensor:
     tried = _DISPERSIONS.log()
     grid = torch.linspace(tried[0], tried[-1], 3 * len(tried) - 2)
     curves = likelihoods @ likelihoods.new_tensor(CubicSpline(tried, torch.eye(len(tried)))(grid)).T
-    evidence, prior = curves.softmax(dim=1), torch.ones_like(curves[0])
+    support, prior = curves.softmax(dim=1), torch.ones_like(curves[0])
     for _ in range(20):
-        prior = prior * ((evidence @ prior).reciprocal_() @ evidence) / len(evidence) + 0.01 / len(grid)
-    dispersion = (evidence @ (prior * grid.to(prior)) / (evidence @ prior)).exp()
+        prior = prior * ((support @ prior).reciprocal_() @ support) / len(support) + 0.01 / len(grid)
+    dispersion = (support @ (prior * grid.to(prior)) / (support @ prior)).exp()
     # A gene without structure is taken as Poisson, and so as flat, unless it is clearly not.
-    return dispersion * is_significant(likelihoods.amax(dim=1)).index_fill_(0, structured, True)
+    return dispersion * evidence.is_significant(likelihoods.amax(dim=1)).index_fill_(0, structured, True)

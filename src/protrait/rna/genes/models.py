@@ -67,7 +67,9 @@ class GeneModels(FittedModule):
         return self._summing_to(total.clamp(min=1e-6), expected).mul_(unit)
 
     def _shares(self, batches: Tensor, factors: Tensor) -> Tensor:
-        logits = self.log_shares.gather(1, batches.expand(len(self.log_shares), -1))
+        levels = self.log_shares
+        # Repeating one column is quicker than selecting it.
+        logits = levels.repeat(1, len(batches)) if levels.shape[1] == 1 else levels.index_select(1, batches)
         for fold in self.folds.unique().tolist():
             members = (self.folds == fold).nonzero()[:, 0]
             logits.index_add_(0, self.structured[members], self.loadings[members] @ factors[fold].T)

@@ -6,11 +6,11 @@ from torch import Tensor
 from protrait.rna.genes.evidence import GeneBlock
 from protrait.rna.negative_binomial import moment_dispersion
 
-# Four steps leave rare markers short of their level.
+# Half as many leave rare markers short of their level.
 _NEWTON_STEPS = 6
-# No step raises a log mean by more than this, or a burst in one cell would throw the fit off.
+# No step raises a log mean by more than this, or the fit of shallow genes overshoots.
 _MAX_STEP = 3.0
-# The prior variance of batch offsets starts this low, so that a few batches must show their differences.
+# The prior variance of batch offsets starts this low, or many small batches would fit their own noise.
 _BATCH_VARIANCE = 0.003
 
 
@@ -25,10 +25,10 @@ class GeneRegression:
         size = self.design.shape[1]
         first, second = torch.triu_indices(size, size, device=factors.device)
         self.products = self.design[:, first] * self.design[:, second]
-        self.places = first.new_zeros(size, size)
-        self.places[first, second] = self.places[second, first] = torch.arange(
-            len(first), device=first.device
-        )
+        # Where each entry of a symmetric matrix stands among those products.
+        places = first.new_zeros(size, size)
+        places[first, second] = places[second, first] = torch.arange(len(first), device=first.device)
+        self.places = places.view(-1)
 
     def fit(self, block: GeneBlock, log_share: Tensor, by_batch: Tensor) -> tuple[Tensor, ...]:
         """Return the loadings, log shares and fitted means. Only the genes `by_batch` get batch offsets."""
@@ -65,13 +65,11 @@ class GeneRegression:
         batch_precision: Tensor,
     ) -> tuple[Tensor, ...]:
         """Return the steps of the weights and the batch offsets, and the posterior variances of both."""
-        damping = (mean * dispersion).add_(1).reciprocal_()
+        damping, size = (mean * dispersion).add_(1).reciprocal_(), weights.shape[1]
         residuals = (block.counts - mean).mul_(damping)
         curvature = (block.counts * dispersion).add_(1).mul_(mean).mul_(damping.square_())
         gradient = residuals @ self.design - precision * weights
-        hessian = (
-            (curvature @ self.products).index_select(1, self.places.view(-1)).view(-1, *self.places.shape)
-        )
+        hessian = (curvature @ self.products).index_select(1, self.places).unflatten(1, (size, size))
         # The batches' block of the Hessian is diagonal, so they are eliminated, however many there are.
         batch_gradient = block.batches.sums(residuals) - batch_precision * offsets
         batch_spread = 1 / (block.batches.sums(curvature) + batch_precision)
@@ -87,7 +85,7 @@ class GeneRegression:
         hessian.diagonal(dim1=1, dim2=2).add_(precision + 1e-5 * hessian.diagonal(dim1=1, dim2=2).abs())
         root, failed = torch.linalg.cholesky_ex(hessian)
         # A gene whose Hessian is singular stays where it is.
-        root[failed > 0] = torch.eye(root.shape[1], device=root.device)
+        root[failed > 0] = torch.eye(size, device=root.device)
         covariance = torch.cholesky_inverse(root).mul_(failed[:, None, None] == 0).nan_to_num_(0, 0, 0)
         pull = gradient - (coupling * batch_gradient[:, :, None]).sum(dim=1)
         move = (covariance * pull[:, None]).sum(dim=2)

@@ -12,9 +12,9 @@ from protrait.data.counts import Chunk
 from protrait.engine.fitted import FittedModule
 from protrait.rna.totals import gene_shares, library_sizes, n_measured, row_blocks
 
-# Added to a gene's mean or spread before dividing by it, or the rarest genes' noise would lead.
+# Added to a gene's mean or spread before dividing by it, since both can be almost 0.
 _FLOOR = 0.05
-# The length of a typical cell's input. At 1, the first layer learns too slowly to find subtypes.
+# The length of a typical cell's input. At 1, the fit is worse.
 _INPUT_NORM = 3.0
 
 

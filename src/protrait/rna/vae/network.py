@@ -27,7 +27,7 @@ class VAESizes:
     activation: Literal["silu", "tanh"]
 
 
-class Encoder(nn.Module):
+class CellEncoder(nn.Module):
     """One hidden layer, with a linear path from fixed principal components that skips it."""
 
     axes: Tensor
@@ -118,7 +118,7 @@ class VAE(nn.Module):
     def __init__(self, sizes: VAESizes) -> None:
         super().__init__()
         self.sizes = sizes
-        self.encoder, self.decoder, self.prior = Encoder(sizes), Decoder(sizes), Prior(sizes)
+        self.encoder, self.decoder, self.prior = CellEncoder(sizes), Decoder(sizes), Prior(sizes)
         self.folds = [
             slice(sizes.n_genes * fold // N_FOLDS, sizes.n_genes * (fold + 1) // N_FOLDS)
             for fold in range(N_FOLDS)

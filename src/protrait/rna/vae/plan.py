@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.optim.lr_scheduler import LambdaLR
 
 from protrait.engine.plan import TrainingPlan
 from protrait.rna.held_out import HiddenCounts
@@ -16,11 +16,11 @@ from protrait.rna.module import DGANModule
 from protrait.rna.negative_binomial import LogGammas
 from protrait.rna.vae.inputs import EncoderCells
 
-# With half as many, shallow cells end with a worse embedding.
+# With half as many, the fit is worse and subtypes merge.
 _EPOCHS = 30
 # Cells that show more of the encoder's genes give cleaner gradients, and need as little as half the epochs.
 _SHALLOW_GENES = 300
-# Among this many cells there can be very rare subtypes, which only a full run finds.
+# Among this many cells there can be very rare subtypes, which a short run finds less often.
 _MANY_CELLS = 5000
 # Few cells take smaller batches, or their epochs would hold too few steps to learn from.
 _FEWEST_STEPS = 10
@@ -28,7 +28,7 @@ _FEWEST_STEPS = 10
 _MAX_STEPS = 4000
 # Up to here, a step's fixed cost outweighs that of its cells.
 _LARGEST_BATCH = 128
-# The mixture must cross the latent space in a short run; at the networks' rate it misses subtypes.
+# The mixture must cross the latent space in a short run; at the networks' rate the fit is worse.
 _PRIOR_SPEED = 10.0
 
 
@@ -67,7 +67,7 @@ class DGANPlan(TrainingPlan):
         self.data, self.validation_data = self.data.to(self.device), self.validation_data.to(self.device)
 
     def on_train_epoch_start(self) -> None:
-        """Draw the epoch's one dropout mask; one for each step would take a fifth of the time."""
+        """Draw the epoch's one dropout mask; one for each step would add a seventh to the time."""
         super().on_train_epoch_start()
         (n_cells, n_genes), dropout = self.data.features.shape, self.module.config.input_dropout
         draws = torch.rand(math.ceil(n_cells / self.steps_per_epoch), n_genes, device=self.device)
@@ -99,9 +99,11 @@ class DGANPlan(TrainingPlan):
         """Return Adam, with a cosine decay if the model anneals."""
         vae = self.module.vae
         networks = [each for each in (*vae.encoder.parameters(), *vae.decoder.parameters()) if each.numel()]
-        prior = {"params": vae.prior.parameters(), "lr": _PRIOR_SPEED * self.learning_rate}
+        prior: dict[str, Any] = {"params": vae.prior.parameters(), "lr": _PRIOR_SPEED * self.learning_rate}
         optimizer = torch.optim.Adam([{"params": networks}, prior], self.learning_rate, fused=True)
         if not self.module.config.anneal:
             return optimizer
-        schedule = CosineAnnealingLR(optimizer, self.max_epochs * self.steps_per_epoch)
+        # CosineAnnealingLR would take its length from a checkpoint, and so rise again in a longer run.
+        n_steps = self.max_epochs * self.steps_per_epoch
+        schedule = LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * step / n_steps)) / 2)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
