@@ -52,6 +52,7 @@ SWITCHES: dict[str, Switch] = {
     "average": [(f"{PLAN}:EncoderPlan.on_train_batch_end", "2 / (span + 1)", "1.0")],
     "shifts": [(f"{PLAN}:MAX_SHIFT", 0)],
     "reaches": [("atac.encoder.attention:DistanceBias.__init__", "-functional", "0 * functional")],
+    "bias_gain": [("atac.encoder.attention:_BIAS_GAIN", 1.0)],
     "zero_start": [("atac.encoder.build:_embedder", "nn.init.zeros_(weights)", "pass")],
     "coarse_scan": [("atac.encoder.motif_scan:_WIDEST_COARSE_POOL", 0)],
     "cache_batches": [("atac.encoder.network:_BATCH_VALUES", 2**30)],

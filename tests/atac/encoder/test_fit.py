@@ -27,12 +27,15 @@ CELLS = CellWeights(torch.tensor([[1.0], [-1.0]]).repeat(N_CELLS // 2, 1), torch
 CONFIG = ProtraitConfig(length=LENGTH, n_filters=2, known_filters=1, learning_rate=0.005, patience=10)
 
 
+def untrained():
+    with seeded(0):
+        return build_encoder(CONFIG, 1)
+
+
 def trained(codes, z, max_epochs):
     """Return an encoder fitted to the entries that these true z would give."""
     is_open = CELLS.logits(torch.tensor(z, dtype=torch.float32)).sigmoid()
-    peaks = np.arange(len(codes))
-    with seeded(0):
-        encoder = build_encoder(CONFIG, 1)
+    encoder, peaks = untrained(), np.arange(len(codes))
     fit_encoder(
         encoder,
         Sequences(PeakWindows.from_rows(codes, LENGTH), peaks >= 0, peaks[200:], peaks[:200]),
@@ -66,8 +69,13 @@ def test_attention_learns_that_two_sites_act_only_near_each_other():
     codes, is_near = site_pairs(2200, rng)
     encoder = trained(codes, np.outer(2 * is_near - 1, [1, 0]), 8)
     codes, is_near = site_pairs(500, rng)
-    # The rule has no noise, so the truth is 1. With attention zeroed or untrained, it is about 0.5.
-    assert roc_auc_score(is_near, encoder.encode(torch.from_numpy(codes))[:, 0]) > 0.95
+    learned = encoder.encode(torch.from_numpy(codes))[:, 0].numpy()
+    # The rule has no noise, so the truth is 1, and chance is 0.5.
+    assert roc_auc_score(is_near, learned) > 0.95
+    # The other layers can learn to read attention that never changes, so its own weights must matter too.
+    encoder.blocks[0].mixer.load_state_dict(untrained().blocks[0].mixer.state_dict())
+    reset, truth = encoder.encode(torch.from_numpy(codes))[:, 0].numpy(), 2 * is_near - 1
+    assert np.mean((reset - truth) ** 2) > 2 * np.mean((learned - truth) ** 2)
 
 
 def test_the_predicted_number_of_open_entries_is_right_although_rare_peaks_weigh_more():

@@ -8,6 +8,11 @@ from torch.nn import functional
 
 from protrait.engine.threads import job_generator
 
+# The heads' first reaches, in bases. With wider spacing and no gain, one run missed a planted pair.
+_SHORTEST_REACH, _LONGEST_REACH = 90, 360
+# Adam moves every weight about equally far, and a bias has further to go. Saved models depend on this value.
+_BIAS_GAIN = 3.0
+
 
 class ProbDep(nn.Module):
     """Lets the `factor * ln(length)` most selective queries attend; the others count as zero.
@@ -50,19 +55,18 @@ def n_dominant(length: int, factor: float) -> int:
 
 
 class DistanceBias(nn.Module):
-    """For each head, a learned score of the distance between two tokens.
+    """For each head, a learned score of the distance between two tokens."""
 
-    The heads start out attending within reaches that are spread evenly, in the log, from one token to all.
-    """
-
-    def __init__(self, n_heads: int, length: int) -> None:
+    def __init__(self, n_heads: int, length: int, token_bases: int) -> None:
         super().__init__()
-        reaches = length ** (torch.arange(1, n_heads + 1) / (n_heads + 1))
-        self.by_distance = nn.Parameter(-functional.softplus(torch.arange(length) - reaches[:, None]))
+        reaches = torch.linspace(math.log(_SHORTEST_REACH), math.log(_LONGEST_REACH), n_heads).exp()
+        past_reach = torch.arange(length) - reaches[:, None] / token_bases
+        self.by_distance = nn.Parameter(-functional.softplus(past_reach) / _BIAS_GAIN)
 
     def forward(self) -> Tensor:
         """Return heads x length x length."""
-        return self.by_distance[:, token_distances(self.by_distance.shape[1], self.by_distance.device)]
+        scores = _BIAS_GAIN * self.by_distance
+        return scores[:, token_distances(scores.shape[1], scores.device)]
 
 
 class SelfAttention(nn.Module):

@@ -44,7 +44,7 @@ def build_encoder(config: ProtraitConfig, n_latent: int) -> SequenceEncoder:
         stem=stem,  # type: ignore[arg-type]
         project=(SquaredLinear if config.site_pairs else nn.Linear)(config.n_filters, config.width),
         positions=_positions(config, n_tokens),
-        blocks=_blocks(config, n_tokens),
+        blocks=_blocks(config, n_tokens, stem.pool),
         embedder=_embedder(config, math.ceil(n_tokens / math.prod(config.pools)), n_outputs),
         direct=DirectPath(n_tokens, stem.pool, config.n_filters, n_outputs) if config.direct_path else None,
     )
@@ -68,18 +68,18 @@ def _positions(config: ProtraitConfig, n_tokens: int) -> torch.Tensor:
     return nn.Buffer(strength * position_waves(n_tokens, config.width), persistent=False)
 
 
-def _blocks(config: ProtraitConfig, n_tokens: int) -> nn.Sequential:
+def _blocks(config: ProtraitConfig, n_tokens: int, token_bases: int) -> nn.Sequential:
     if config.encoder == "none":
         return nn.Sequential(MaxPool(math.prod(config.pools)))
     blocks = nn.Sequential()
     for pool in config.pools:
-        mixer = _mixer(config, n_tokens)
+        mixer = _mixer(config, n_tokens, token_bases)
         blocks.append(Block(mixer, width=config.width, feed_forward=config.feed_forward, pool=pool))
-        n_tokens = math.ceil(n_tokens / pool)
+        n_tokens, token_bases = math.ceil(n_tokens / pool), token_bases * pool
     return blocks
 
 
-def _mixer(config: ProtraitConfig, n_tokens: int) -> nn.Module:
+def _mixer(config: ProtraitConfig, n_tokens: int, token_bases: int) -> nn.Module:
     if config.encoder == "gru":
         return Recurrence(config.width)
     attend = {
@@ -91,7 +91,7 @@ def _mixer(config: ProtraitConfig, n_tokens: int) -> nn.Module:
         config.width,
         config.n_heads,
         Rotary(attend) if config.position == "rotary" else attend,
-        DistanceBias(config.n_heads, n_tokens) if config.site_pairs else None,
+        DistanceBias(config.n_heads, n_tokens, token_bases) if config.site_pairs else None,
     )
 
 

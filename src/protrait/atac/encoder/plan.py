@@ -68,7 +68,7 @@ class PeakPlan(TrainingPlan):
         """Return the peaks trained on, and the time that took, validation included."""
         return {"peaks_seen": self._peaks_seen, "seconds": perf_counter() - self._started}
 
-    def _validated(self, encoder: SequenceEncoder) -> dict[str, float]:
+    def _validated(self, encoder: nn.Module) -> dict[str, float]:
         z = encode_peaks(encoder, self.windows, self.validation_peaks)
         losses = in_batches(self._losses, self.config.batch_size, self.device, z, self.validation_peaks)
         return {"validation_loss": float(losses.mean())}
@@ -98,8 +98,8 @@ class EncoderPlan(PeakPlan):
         """Keep the data on the device that trains."""
         super().on_fit_start()
         # Each process embedded the cells itself, and rounding alone can flip an axis.
-        shared = self.trainer.strategy.broadcast((self.centroids, self.sums))
-        self.centroids, self.sums = (each.to(self.device) for each in shared)
+        centroids, sums = self.trainer.strategy.broadcast((self.centroids, self.sums))
+        self.centroids, self.sums = centroids.to(self.device), sums.to(self.device)
         # Peaks open in most cells would otherwise drown out the specific ones, which are rarer.
         weights = (self.sums[:, -1].clamp(min=0) + 1).rsqrt()
         self._peak_weights = weights / weights[self.training_peaks].mean() / self.centroids.sizes.sum()

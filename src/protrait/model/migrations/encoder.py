@@ -5,7 +5,3 @@ from typing import Any
 
 def from_format_2(config: dict[str, Any], state: dict[str, Any]) -> None:
     """Change the options and the state dict in place."""
-    for name in state:
-        if name.endswith(".by_distance"):
-            # Format 2 held a third of the attention's bias.
-            state[name] = 3 * state[name]
