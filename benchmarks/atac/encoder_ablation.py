@@ -30,7 +30,7 @@ from protrait.atac.encoder.build import build_encoder
 from protrait.atac.encoder.fit import fit_encoder
 from protrait.atac.interfaces import CellWeights, Encoder
 from protrait.atac.open_peaks import OpenPeaks
-from protrait.atac.peaks.sequences import Sequences
+from protrait.atac.peaks.windows import Sequences
 from protrait.data.counts import CountMatrix
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.run import run_plan, seeded

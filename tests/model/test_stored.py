@@ -35,7 +35,7 @@ def outputs(model, adata):
 
 
 @pytest.mark.parametrize("name", SMALL)
-@pytest.mark.parametrize("version", sorted(each.name[7:] for each in STORED.iterdir()))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_format_loads_with_the_same_outputs(name, version):
     folder = STORED / f"format_{version}" / name
     saved = np.load(folder / "outputs.npz")

@@ -22,7 +22,7 @@ from protrait.atac.interfaces import CellWeights
 from protrait.atac.module import AccessibilityModule
 from protrait.atac.open_peaks import OpenPeaks
 from protrait.atac.peaks.effects import PRIOR_PEAKS, PeakPrior, fit_batch_offsets
-from protrait.atac.peaks.sequences import Sequences
+from protrait.atac.peaks.windows import Sequences
 from protrait.data.counts import CountMatrix
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.run import Runner, seeded

@@ -294,9 +294,8 @@ class PROTRAIT(CountModel):
                 )
             keys = pd.util.hash_array(np.array(peaks.var_names, dtype=object)).view(np.int64)
             method = JointFit if self.config.joint else Fit
-            method(self.module, counts, sequences, keys, config=self.config, seed=self.seed).train(
-                max_epochs, run
-            )
+            fit = method(self.module, counts, sequences, keys, config=self.config, seed=self.seed)
+            fit.train(max_epochs, run)
             self.config = replace(self.config, n_latent=self.module.w.shape[1])
         self._report()
 

@@ -8,8 +8,7 @@ import torch
 from anndata import AnnData
 
 from protrait._access import stored
-from protrait.atac.peaks.sequences import Sequences
-from protrait.atac.peaks.windows import MAX_SHIFT, PeakWindows, split_peaks
+from protrait.atac.peaks.windows import MAX_SHIFT, PeakWindows, Sequences, split_peaks
 from protrait.genome.reference import Genome
 from protrait.genome.regions import window_starts
 from protrait.seq.alphabet import N, centred, encode

@@ -12,8 +12,7 @@ from protrait.atac.config import ProtraitConfig
 from protrait.atac.encoder.build import build_encoder
 from protrait.atac.encoder.fit import fit_encoder
 from protrait.atac.interfaces import CellWeights
-from protrait.atac.peaks.sequences import Sequences
-from protrait.atac.peaks.windows import PeakWindows
+from protrait.atac.peaks.windows import PeakWindows, Sequences
 from protrait.data.design import Design
 from protrait.engine.run import run_plan, seeded
 from protrait.io.jaspar import representatives

@@ -12,8 +12,7 @@ from protrait.atac.config import ProtraitConfig
 from protrait.atac.encoder.network import SequenceEncoder
 from protrait.atac.encoder.plan import EncoderPlan, encode_peaks
 from protrait.atac.peaks.effects import PeakLikelihood
-from protrait.atac.peaks.sequences import Sequences
-from protrait.atac.peaks.windows import SAMPLE_PEAKS, PeakWindows
+from protrait.atac.peaks.windows import SAMPLE_PEAKS, PeakWindows, Sequences
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.threads import own_threads
 

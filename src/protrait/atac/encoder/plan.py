@@ -16,8 +16,7 @@ from protrait.atac.config import ProtraitConfig
 from protrait.atac.encoder.edits import in_batches
 from protrait.atac.encoder.network import SequenceEncoder
 from protrait.atac.encoder.stem import other_strand
-from protrait.atac.peaks.sequences import Sequences
-from protrait.atac.peaks.windows import MAX_SHIFT, PeakWindows
+from protrait.atac.peaks.windows import MAX_SHIFT, PeakWindows, Sequences
 from protrait.engine.plan import TrainingPlan
 from protrait.engine.threads import thread_count, threaded_loss
 
@@ -119,9 +118,8 @@ class EncoderPlan(PeakPlan):
             self._replicas.append(deepcopy(self.module, {id(each): each for each in weights}))
 
         def part_of_loss(part: int) -> Tensor:
-            return self._losses(self._replicas[part](codes[part::n_parts]), peaks[part::n_parts]).sum() / len(
-                peaks
-            )
+            z = self._replicas[part](codes[part::n_parts])
+            return self._losses(z, peaks[part::n_parts]).sum() / len(peaks)
 
         return threaded_loss(part_of_loss, n_parts, weights)
 

@@ -40,6 +40,16 @@ class PeakWindows:
         return PeakWindows(self.letters.to(device), self.starts.to(device), self.length)
 
 
+@dataclass(frozen=True)
+class Sequences:
+    """All peaks' windows, and which peaks have sequence, train the encoder and validate it."""
+
+    windows: PeakWindows
+    present: np.ndarray
+    training: np.ndarray
+    validation: np.ndarray
+
+
 def split_peaks(places: np.ndarray, length: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return training and validation peaks, given each peak's place on one axis for the whole genome.
 

@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 
-from protrait.model.migrations import dgan, encoder
-
 
 def migrate(contents: dict[str, Any], version: int) -> None:
     """Change a saved model's `settings` and `state`."""
@@ -23,4 +21,3 @@ def migrate(contents: dict[str, Any], version: int) -> None:
             # It also packed `w` and `b`. An untrained model has neither.
             cells = state.pop("cells")
             state["w"], state["b"] = (cells[:, :-1], cells[:, -1]) if len(cells) else (cells, cells)
-        (encoder if is_protrait else dgan).from_format_2(settings["config"], state)

@@ -1,7 +1,0 @@
-"""What changed in the saved form of the dgan."""
-
-from typing import Any
-
-
-def from_format_2(config: dict[str, Any], state: dict[str, Any]) -> None:
-    """Change the options and the state dict in place."""
