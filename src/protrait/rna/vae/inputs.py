@@ -64,7 +64,8 @@ class GeneInputs(FittedModule):
         self.shares = torch.from_numpy(gene_shares(cells))
         self.reads_per_molecule = torch.tensor(reads_per_molecule)
         self.typical_depth = self.depth(cells).median()
-        detected = np.flatnonzero(cells.counts.getnnz(axis=0))
+        # Of very few counts, all may be hidden, and the encoder still needs a gene.
+        detected = np.flatnonzero(cells.counts.getnnz(axis=0) >= min(cells.counts.nnz, 1))
         chosen = np.sort(detected[np.argsort(-self._variation(cells)[detected], kind="stable")[:n_genes]])
         # In random order, so that each fold gets genes of every kind.
         self.genes = torch.from_numpy(chosen)[torch.randperm(len(chosen))]
