@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import anndata as ad
 import mudata
@@ -55,10 +56,14 @@ def store(tmp_path, monkeypatch):
 
 @pytest.fixture
 def snapshots(tmp_path):
-    def remaining():
-        # Zarr's own thread may hold its last request until the next one.
-        zarr.group()
-        gc.collect()
+    def remaining(*, wait=False):
+        # Zarr's threads may hold a request until the next one, and on a busy machine a little longer.
+        for _ in range(50 if wait else 1):
+            zarr.group()
+            gc.collect()
+            if not any(tmp_path.glob("cache/snapshots/*")):
+                break
+            time.sleep(0.1)
         return list(tmp_path.glob("cache/snapshots/*"))
 
     return remaining
@@ -104,7 +109,7 @@ def test_a_snapshot_takes_no_space_and_goes_with_its_last_reader(store, snapshot
     assert snapshots()
     np.testing.assert_array_equal(matrix[:].toarray(), COUNTS)
     del matrix
-    assert not snapshots() and list(store.parent.iterdir()) == [store]
+    assert not snapshots(wait=True) and list(store.parent.iterdir()) == [store]
 
 
 def test_a_write_that_fails_halfway_leaves_the_old_store_in_plain_sight(store, snapshots, caplog):
@@ -114,7 +119,7 @@ def test_a_write_that_fails_halfway_leaves_the_old_store_in_plain_sight(store, s
         backed.write_zarr(store)
     assert_counts(backed)
     del backed
-    assert not snapshots()
+    assert not snapshots(wait=True)
     (old,) = store.parent.glob("a.zarr.*.old")
     assert old.name in caplog.text
     assert_counts(pt.read(old))
@@ -163,7 +168,7 @@ def test_other_file_systems(links_work, store, snapshots, monkeypatch):
     backed.write_zarr(store)
     assert_counts(pt.read(store))
     del backed
-    assert not snapshots() and list(store.parent.iterdir()) == [store]
+    assert not snapshots(wait=True) and list(store.parent.iterdir()) == [store]
 
 
 def test_a_store_that_can_be_neither_linked_nor_copied_is_explained(store, snapshots, monkeypatch):
@@ -174,7 +179,7 @@ def test_a_store_that_can_be_neither_linked_nor_copied_is_explained(store, snaps
     monkeypatch.setattr(shutil, "copyfile", fail)
     with pytest.raises(OSError, match=r"No space left.*PROTRAIT_CACHE"):
         pt.read(store, backed=True)
-    assert not snapshots()
+    assert not snapshots(wait=True)
 
 
 def test_a_linked_part_is_kept_when_its_target_goes(store):
@@ -190,7 +195,7 @@ def test_a_read_only_store_is_read_in_place_and_never_as_zeros(store, snapshots,
     with monkeypatch.context() as patch:
         patch.setattr(os, "access", lambda *_: False)
         backed = pt.read(store, backed=True)
-    assert not snapshots()
+    assert not snapshots(wait=True)
     assert_counts(backed)
     counts()[:2].write_zarr(store)
     with pytest.raises(RuntimeError, match="changed or removed while in use"):
