@@ -37,6 +37,7 @@ SWITCHES: dict[str, Switch] = {
     "frequency_bins": [
         ("atac.cells.spectrum:signal_shares", "(frequencies, edges)", "(frequencies, edges) * 0")
     ],
+    "noise_floor": [("atac.cells.spectrum:_HIGHEST_FLOOR", 1)],
     "saturation": [("atac.cells.depth_null:DepthNull.saturation", ".clamp(min=0.1)", " ** 0")],
     "reliability": [("stats.noise_edge:NoiseEdge.spikes", "row_overlap.sqrt()", "(row_overlap**0)")],
     "cell_states": [("atac.cells.prior:_MOST_STATES", 1)],

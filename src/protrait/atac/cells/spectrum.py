@@ -19,6 +19,11 @@ _ENTRY_BUDGET = 2e9
 _MOST_ROUNDS = 25
 # In units of the noise edge. A stricter one changes no score, and takes up to a quarter longer.
 _TOLERANCE = 0.03
+# Many cells' noise reaches past the theory's edge, so a component must stand this far above the last one.
+# Otherwise 14,000 real cells get 32 dimensions for about 20, and take twice as long.
+_FLOOR_MARGIN = 1.03
+# In units of the edge. Higher up, even the last component is signal, as among very many types.
+_HIGHEST_FLOOR = 2.0
 # Without a typical signal for peaks of each frequency, the label score on 10x data falls by 0.02.
 _N_FREQUENCY_BINS = 20
 
@@ -116,9 +121,10 @@ class Residuals:
         order = np.argsort(-values)
         cells = torch.from_numpy(vectors[:, order].astype(np.float32))
         heights = torch.from_numpy(values[order]).double() * edge
+        floor = (_FLOOR_MARGIN * heights[-1]).clamp(edge, _HIGHEST_FLOOR * edge)
         spikes = noise.spikes(heights.clamp(min=1.005 * edge) + 1)
         eigenvalues = (heights * unit).float().clamp(min=0)
-        return Spectrum(cells, self.transposed_dot(cells), eigenvalues, int((heights > edge).sum()), *spikes)
+        return Spectrum(cells, self.transposed_dot(cells), eigenvalues, int((heights > floor).sum()), *spikes)
 
     def _squared_row_lengths(self) -> torch.Tensor:
         null, squared = self.null, self.peak_weights.square()
