@@ -119,6 +119,7 @@ JOBS: dict[str, Job] = {
     "pp.add_sequences": lambda d: partial(pt.pp.add_sequences, d.data("atac"), d.genome, **d.mod("atac")),
     **model_jobs("atac"),
     "PROTRAIT.get_denoised, mixture": lambda d: partial(d.protrait.get_denoised, method="mixture"),
+    "PROTRAIT.cell_weights": lambda d: partial(d.protrait.cell_weights, d.protrait.adata),
     "PROTRAIT.predict, 310 sequences": lambda d: partial(d.protrait.predict, ["AGATAAGC" * 168] * 310),
     **model_jobs("rna"),
     "tl.cluster": lambda d: partial(pt.tl.cluster, d.embedded, use_rep="X_protrait", **d.mod("atac")),
