@@ -30,7 +30,9 @@ def evidence(draw):
 
 @pytest.mark.parametrize("shape", [1e6, 1, 0.1])
 @pytest.mark.parametrize("depth_power", [0, 1])
-def test_null_genes_seldom_pass(shape, depth_power):
+def test_null_genes_seldom_pass(shape, depth_power, monkeypatch):
+    # The batches' test must hold at a more lenient level than the one in use.
+    monkeypatch.setattr("protrait.rna.genes.evidence._BATCH_SIGNIFICANCE", 1e-3)
     p_values, batch = evidence(
         lambda rng, level, depth, *_: rng.poisson(
             level * depth**depth_power * rng.gamma(shape, 1 / shape, (N_GENES, N_CELLS))
@@ -39,7 +41,7 @@ def test_null_genes_seldom_pass(shape, depth_power):
     assert (p_values < 0.02).float().mean() < 0.04 and batch.float().mean() < 0.01
 
 
-@pytest.mark.parametrize("n_batches", [1, 50])
+@pytest.mark.parametrize("n_batches", [1, 3, 50])
 def test_batch_sums_and_spreads_match_loops(n_batches):
     torch.manual_seed(0)
     codes, values = torch.randint(n_batches, (80,)), torch.randn(4, 80)
@@ -49,11 +51,14 @@ def test_batch_sums_and_spreads_match_loops(n_batches):
     torch.testing.assert_close(batches.spread(expected).expand(4, 80), expected[:, codes])
 
 
-def test_real_effects_pass_their_own_test_only():
+def test_real_effects_pass_their_own_test_only(monkeypatch):
     p_values, batch = evidence(
         lambda rng, level, depth, factors, _: rng.poisson(level * depth * np.exp(0.5 * factors[:, 2]))
     )
     assert discoveries(p_values)[N_GENES // 2 :].all() and batch.float().mean() < 0.01
+    # Real effects pass with room to spare.
+    assert p_values[N_GENES // 2 :].max() < 0.002
+    monkeypatch.setattr("protrait.rna.genes.evidence._BATCH_SIGNIFICANCE", 1e-4)
     p_values, batch = evidence(
         lambda rng, level, depth, _, batches: rng.poisson(level * depth * (1 + batches))
     )
@@ -68,4 +73,5 @@ def test_a_few_real_genes_are_not_outnumbered_by_false_ones():
         )
     )
     structure = discoveries(p_values)
+    assert p_values[is_real].max() < 1e-4
     assert structure[is_real].all() and structure[~is_real].count_nonzero() <= 2

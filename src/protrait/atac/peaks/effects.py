@@ -120,7 +120,7 @@ def fit_batch_offsets(centroids: Centroids, effects: Tensor, batch_totals: Tenso
 
 
 def _covariance_sums(responsibilities: Tensor, factors: Tensor) -> Tensor:
-    # Most peaks belong to a few components, and inverting for all would double the time of a round.
+    # Most peaks belong to a few components, so the others' matrices are not inverted.
     components, peaks = (responsibilities > 0.01).nonzero().unbind(1)
     weighted = (
         torch.cholesky_inverse(factors[components, peaks]) * responsibilities[components, peaks, None, None]
